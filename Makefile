@@ -1,0 +1,34 @@
+# Every target sets up what it needs in .venv. All it takes is Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo "make demo    watch the queue work, on a throwaway PostgreSQL"
+	@echo "make test    run the tests; ARGS go to pytest"
+	@echo "make lint    check style and types"
+	@echo "make bench   measure Trunkline beside its peers; ARGS go to the benchmarks"
+
+demo: .venv/installed-local
+	@$(BIN)/trunkline demo $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# One stamp for each extra, so that the demo does not wait for the test tools.
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local,$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trunkline needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
