@@ -1,0 +1,47 @@
+"""The errors that Trunkline raises, and the SQLSTATE that stands for each."""
+
+
+class TrunklineError(Exception):
+    """The base of every error that Trunkline raises."""
+
+
+class QueueNotFound(TrunklineError, LookupError):
+    """No queue has that name."""
+
+
+class InvalidArgument(TrunklineError, ValueError):
+    """An argument is missing, negative or out of its range."""
+
+
+class InvalidBody(TrunklineError, ValueError):
+    """A body is not JSON, or not of the queue's type."""
+
+
+class BodyTooLarge(TrunklineError, ValueError):
+    """A body or its headers are past the size limit."""
+
+
+class BatchTooLarge(TrunklineError, ValueError):
+    """A call names more messages, or more bytes, than one call may."""
+
+
+class LeaseLost(TrunklineError):
+    """The receipt is stale: the message was settled, removed or received again."""
+
+
+class SchemaMissing(TrunklineError):
+    """The database has no Trunkline schema."""
+
+
+class SchemaMismatch(TrunklineError):
+    """The database's schema version is not the one that this package speaks."""
+
+
+BY_SQLSTATE: dict[str, type[TrunklineError]] = {
+    "TL001": QueueNotFound,
+    "TL002": InvalidArgument,
+    "TL003": InvalidBody,
+    "TL004": BodyTooLarge,
+    "TL005": BatchTooLarge,
+    "TL006": SchemaMismatch,
+}
