@@ -1,0 +1,1 @@
+"""Trunkline measured beside other PostgreSQL queues. README.md gives the method."""

@@ -1,0 +1,110 @@
+"""PGMQ: its own Python clients, and a hand-batched loop in place of the worker it lacks."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import asyncpg
+import msgspec
+import orjson
+import psycopg
+from pgmq import AsyncPGMQueue, Message, PGMQueue, install
+from psycopg.types.json import Jsonb
+
+from benchmarks.contenders.base import POLL, QUEUE, Awaited, ClientContender, Handler
+from benchmarks.payloads import Body
+
+# Also tried: 1, 2 and 8 loops, and batches of 250, 500 and 5,000. All were slower.
+LOOPS = 4
+LOOP_BATCH = 1_000
+
+
+class Job(msgspec.Struct, gc=False):
+    id: int
+    body: Body
+
+
+class Pgmq(ClientContender):
+    """The async client as it ships: each call borrows a connection and opens a transaction."""
+
+    unfinished_sql = f"select msg_id as id from pgmq.q_{QUEUE}"
+    conn: Any = None
+
+    def version(self) -> str:
+        return f"PGMQ {install.get_embedded_sql_version()} (client {version('pgmq')})"
+
+    async def install(self) -> None:
+        with psycopg.connect(self.dsn) as conn:
+            conn.execute(install.get_embedded_install_sql())
+            conn.execute("select pgmq.create(%s)", [QUEUE])
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        self.client = AsyncPGMQueue(conn_string=self.dsn, init_extension=False)
+        await self.client.init()
+        yield
+        await self.client.close()
+
+    async def send(self, body: Body) -> int:
+        return await self.client.send(QUEUE, body, conn=self.conn)
+
+    async def send_batch(self, bodies: list[Body], delay: int | None = None) -> list[int]:
+        return await self.client.send_batch(QUEUE, bodies, delay=delay, conn=self.conn)
+
+    async def receive(self, count: int, lease: int | None = None) -> list[Message]:
+        return await self.client.read_batch(QUEUE, lease, count, conn=self.conn)
+
+    async def ack(self, message: Message) -> None:
+        await self.client.delete(QUEUE, message.msg_id, conn=self.conn)
+
+    async def ack_batch(self, messages: list[Message]) -> None:
+        await self.client.delete_batch(QUEUE, self.ids_of(messages), conn=self.conn)
+
+    def ids_of(self, messages: list[Message]) -> list[int]:
+        return [message.msg_id for message in messages]
+
+    def send_within(self, conn: psycopg.Connection[Any], body: Body) -> None:
+        conn.execute("select pgmq.send(%s, %s)", [QUEUE, Jsonb(body)])
+
+    async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
+        await asyncio.gather(*(self._loop(handler, stop) for _ in range(LOOPS)))
+
+    async def _loop(self, handler: Handler, stop: asyncio.Event) -> None:
+        """Straight on asyncpg, which spares the client's transactions and unused columns."""
+        conn = await asyncpg.connect(self.dsn)
+        while not stop.is_set():
+            rows = await conn.fetch(
+                "select msg_id, message from pgmq.read($1, 30, $2)", QUEUE, LOOP_BATCH
+            )
+            if not rows:
+                await asyncio.sleep(POLL)
+                continue
+            for msg_id, message in rows:
+                await handler(Job(msg_id, orjson.loads(message)))
+            await conn.execute(
+                "select count(*) from pgmq.delete($1, $2::bigint[])",
+                QUEUE,
+                [row[0] for row in rows],
+            )
+        await conn.close()
+
+
+class SyncPgmq(Pgmq):
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        client = PGMQueue(conn_string=self.dsn, init_extension=False)
+        client.pool.wait()
+        self.client = Awaited(client)
+        yield
+        client.close()
+
+
+class HeldPgmq(Pgmq):
+    """The async client handed one autocommit connection, so that a call is one round trip."""
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with super().connected(), self.client.pool.acquire() as self.conn:
+            yield

@@ -1,0 +1,67 @@
+"""Trunkline, on its defaults but for concurrency."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import psycopg
+
+from benchmarks.contenders.base import QUEUE, Awaited, ClientContender, Handler, run_until
+from benchmarks.payloads import Body
+from trunkline import AsyncClient, Client, Message, Worker, schema
+
+CONCURRENCY = 24
+
+
+class Trunkline(ClientContender):
+    unfinished_sql = "select id from trunkline.message"
+    newest_first = "queue_id desc, track desc, store desc, id desc"
+
+    def version(self) -> str:
+        return f"Trunkline {version('trunkline')}"
+
+    async def install(self) -> None:
+        schema.install(self.dsn)
+        async with self.connected():
+            await self.client.create_queue(QUEUE)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        async with AsyncClient(self.dsn) as self.client:
+            yield
+
+    async def send(self, body: Body) -> int:
+        return await self.client.send(QUEUE, body)
+
+    async def send_batch(self, bodies: list[Body], delay: int | None = None) -> list[int]:
+        return await self.client.send_batch(QUEUE, bodies, delay=delay)
+
+    async def receive(self, count: int, lease: int | None = None) -> list[Message]:
+        return await self.client.receive(QUEUE, count, lease=lease)
+
+    async def ack(self, message: Message) -> None:
+        await self.client.ack(message)
+
+    async def ack_batch(self, messages: list[Message]) -> None:
+        await self.client.ack_batch(messages)
+
+    def ids_of(self, messages: list[Message]) -> list[int]:
+        return [message.id for message in messages]
+
+    def send_within(self, conn: psycopg.Connection[Any], body: Body) -> None:
+        Client(conn).send(QUEUE, body)
+
+    async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
+        app = Worker(self.dsn)
+        app.handler(QUEUE, concurrency=CONCURRENCY)(handler)
+        await run_until(stop, app.run(), app.stop)
+
+
+class SyncTrunkline(Trunkline):
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        with Client(self.dsn) as client:
+            self.client = Awaited(client)
+            yield

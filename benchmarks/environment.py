@@ -1,0 +1,43 @@
+"""The hardware, server and versions that a result was measured with."""
+
+import datetime
+import os
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import psycopg
+
+from benchmarks import contenders
+from benchmarks.database import SETTINGS
+from benchmarks.model import Run
+
+
+def describe(dsn: str, runs: Sequence[Run], rounds: int) -> dict[str, str]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+    versions = (contenders.create(run.contender, dsn).version() for run in runs)
+    return {
+        "Date": datetime.date.today().isoformat(),
+        "Rounds": str(rounds),
+        "Machine": f"{_processor()}, {os.cpu_count()} cores, {memory:.0f} GB, {platform.system()}",
+        "Server": _server(dsn),
+        "Python": f"{platform.python_version()}, on uvloop",
+        "Versions": ", ".join(dict.fromkeys(versions)),
+    }
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return named[1] if named else platform.machine()
+
+
+def _server(dsn: str) -> str:
+    with psycopg.connect(dsn) as conn:
+        settings = conn.execute(
+            "select name || '=' || current_setting(name) from unnest(%s::text[]) name",
+            [list(SETTINGS)],
+        )
+        version = conn.info.parameter_status("server_version")
+        return f"PostgreSQL {version} ({', '.join(setting for (setting,) in settings)})"
