@@ -1,0 +1,174 @@
+-- Keys. It is a message's turn when it has its key's lowest id and no lease on the key is running.
+--
+-- Senders put keyed messages in the lanes without looking. A receiver that meets one whose turn it
+-- is not parks it. Whoever may have changed a key's turn brings the next message back to a lane,
+-- and also leaves a handover, because it cannot see its rivals' uncommitted work. A later receiver
+-- looks at those keys again, so the last change to a key is always followed by a complete look.
+--
+-- The unique index message_key_holder is what rules out two holders, at any isolation level.
+
+-- Returns the message whose turn it is, or no row if the key is empty, held or blocked.
+create or replace function trunkline._turn(q trunkline.queue, wanted text, at timestamptz)
+returns table (id bigint, place tid, parked boolean) language sql stable as $$
+    select h.id, h.ctid, h.lane is null
+    from (select m.id, m.ctid, m.lane from trunkline.message m
+          where m.queue_id = q.id and m.store = q.store and m.key = wanted collate "C"
+          order by m.id limit 1) h
+    where (select m.slot from trunkline.message m
+           where m.queue_id = q.id and m.store = q.store and m.key = wanted collate "C"
+             and m.slot is not null and m.leased_until > at
+           order by m.slot limit 1) is null
+      and (not q.dead_letters_block_key or coalesce((
+           select d.id > h.id from trunkline.dead_letter d
+           where d.queue_id = q.id and d.key = wanted collate "C"
+           order by d.key, d.id limit 1), true))
+$$;
+
+-- Moves to a lane each parked message whose turn it is. Returns how many it moved, and the keys of
+-- those that another transaction has locked.
+create or replace function trunkline._promote(
+    q trunkline.queue, keys text[], out promoted integer, out missed text[]
+) language plpgsql as $$
+declare
+    at timestamptz := trunkline._writer_clock();
+    places tid[];
+begin
+    select array_agg(l.ctid) filter (where l.ctid is not null),
+           array_agg(k.key) filter (where l.ctid is null)
+    into places, missed
+    from (select distinct u collate "C" as key from unnest(keys) u) k
+    cross join lateral (select * from trunkline._turn(q, k.key, at) t where t.parked offset 0) t
+    left join lateral (
+        select m.ctid from trunkline.message m
+        where m.store = q.store and m.ctid = t.place and m.lane is null
+        for update skip locked) l on true;
+
+    promoted := coalesce(cardinality(places), 0);
+    if promoted > 0 then
+        update trunkline.message m
+        set lane = trunkline._waiting_lane(m.priority), due = greatest(m.due, at)
+        where m.store = q.store and m.ctid = any(places);
+    end if;
+end $$;
+
+-- To be called after any change that can move these keys' turns. Returns how many messages it
+-- brought back to a lane. Waits for nothing.
+create or replace function trunkline._pass_turn(q trunkline.queue, keys text[]) returns integer
+language plpgsql as $$
+begin
+    if keys is null or keys = '{}' then
+        return 0;
+    end if;
+    insert into trunkline.handover (queue_id, due, keys) values (q.id, trunkline._writer_clock(), keys);
+    perform trunkline._wake(q);
+    return (trunkline._promote(q, keys)).promoted;
+end $$;
+
+-- Looks again at the keys in the queue's handovers, and deletes those.
+create or replace function trunkline._take_handovers(q trunkline.queue, since timestamptz)
+returns void language plpgsql as $$
+declare
+    waiting text[];
+begin
+    with taken as (
+        delete from trunkline.handover t where t.ctid = any(array(
+            select h.ctid from trunkline.handover h where h.queue_id = q.id and h.due >= since
+            for update skip locked))
+        returning t.keys
+    )
+    select array_agg(k) into waiting from taken t, unnest(t.keys) k;
+    if waiting is not null then
+        waiting := (trunkline._promote(q, waiting)).missed;
+    end if;
+    if waiting is not null then
+        insert into trunkline.handover (queue_id, due, keys)
+        values (q.id, trunkline._writer_clock(), waiting);
+    end if;
+end $$;
+
+-- Takes messages out of the lanes until their turn. Returns how many others that brought back.
+create or replace function trunkline._park(q trunkline.queue, places tid[], at timestamptz)
+returns integer language plpgsql as $$
+declare
+    free tid[] := trunkline._lock_available(q, places, at, null);
+    keys text[];
+begin
+    with parked as (
+        update trunkline.message m set lane = null, slot = null
+        where m.store = q.store and m.ctid = any(free) returning m.key
+    )
+    select array_agg(distinct p.key) into keys from parked p;
+    return trunkline._pass_turn(q, keys);
+end $$;
+
+-- Leases locked messages whose turn it was, and returns where they now are. A rival who saw another
+-- first message for one of the keys, because a send committed late, shows up as a conflict in the
+-- index. That message is then left out, after a moment's wait and not until the rival commits.
+create or replace function trunkline._lease_turns(
+    q trunkline.queue, places tid[], lease interval, consumer text
+) returns tid[] language plpgsql set lock_timeout = '10ms' as $$
+declare
+    stale tid[];
+    running boolean;
+begin
+    -- Lapsed leases on these keys lose their slots, and with them the right to be extended.
+    select array_agg(h.ctid), bool_or(h.leased_until > clock_timestamp()) into stale, running
+    from trunkline.message c, lateral (
+        select m.ctid, m.leased_until from trunkline.message m
+        where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.slot is not null
+          and m.id <> c.id
+        order by m.slot for update) h
+    where c.store = q.store and c.ctid = any(places);
+    if running then
+        raise unique_violation;
+    elsif stale is not null then
+        update trunkline.message m set slot = null where m.store = q.store and m.ctid = any(stale);
+    end if;
+    return trunkline._lease_timed(q, places, lease, consumer, 1);
+exception when unique_violation or lock_not_available then
+    return array(
+        select unnest(trunkline._lease_turns(q, array[p], lease, consumer))
+        from unnest(places) p where cardinality(places) > 1);
+end $$;
+
+-- Leases up to `room` messages that directly follow the leased `heads` in their keys, and returns
+-- where they now are. A run ends before a message that is not due, is dying, is locked, fails the
+-- filter or has another priority. Runs fill one after another, or all in step if `interleave`.
+create or replace function trunkline._lease_runs(
+    q trunkline.queue, heads tid[], room integer, per_key integer, interleave boolean,
+    body_filter jsonb, headers_filter jsonb, lease interval, consumer text
+) returns tid[] language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    runs record;
+    leased tid[] := '{}';
+begin
+    for runs in
+        with wanted as (
+            select c.id as head, r.ctid, r.slot
+            from trunkline.message c, lateral (
+                select n.ctid, 1 + row_number() over run as slot, bool_and(n.fit) over run as fit
+                from (select m.id, m.ctid,
+                             m.due <= at and m.priority = c.priority
+                             and trunkline._death(q, m.attempt, m.expires_at, at) is null
+                             and trunkline._matches(m.body, m.headers, body_filter, headers_filter) as fit
+                      from trunkline.message m
+                      where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.id > c.id
+                      order by m.id limit least(per_key - 1, room)) n
+                window run as (order by n.id)) r
+            where c.store = q.store and c.ctid = any(heads) and r.fit
+            order by case when interleave then r.slot end, c.priority desc, c.id, r.slot
+            limit room
+        ), locked as (
+            select w.ctid, w.slot,
+                   bool_and(l.ctid is not null) over (partition by w.head order by w.slot) as unbroken
+            from wanted w left join lateral (
+                select m.ctid from trunkline.message m
+                where m.store = q.store and m.ctid = w.ctid for update skip locked) l on l.ctid = w.ctid
+        )
+        select l.slot::integer, array_agg(l.ctid) as places from locked l where l.unbroken group by 1
+    loop
+        leased := leased || trunkline._lease_timed(q, runs.places, lease, consumer, runs.slot);
+    end loop;
+    return leased;
+end $$;

@@ -1,0 +1,83 @@
+-- Limits on leases and on rate, across all consumers. Claims on a limited queue go one at a time,
+-- under a lock that is held until they commit. A receiver that finds it taken gets nothing.
+
+create or replace function trunkline._admission_lock(q trunkline.queue) returns bigint
+language sql immutable as $$ select hashtextextended('trunkline.admission', q.id) $$;
+
+create or replace function trunkline._last_admission(q trunkline.queue)
+returns setof trunkline.admission language sql stable as $$
+    select * from trunkline.admission a where a.queue_id = q.id order by a.at desc limit 1
+$$;
+
+-- Returns the oldest claim that still counts towards the rate, with the messages given since.
+create or replace function trunkline._rate_window(q trunkline.queue, at timestamptz)
+returns table (opened_at timestamptz, used bigint) language sql stable as $$
+    select f.at, l.total_after - f.total_before
+    from trunkline._last_admission(q) l, (
+        select * from trunkline.admission a
+        where a.queue_id = q.id and a.at > _rate_window.at - q.rate_period order by a.at limit 1) f
+$$;
+
+-- Returns when the rate limit next allows a message, or null if it does now.
+create or replace function trunkline._rate_opens(q trunkline.queue, at timestamptz)
+returns timestamptz language sql stable as $$
+    select w.opened_at + q.rate_period from trunkline._rate_window(q, at) w where w.used >= q.rate_limit
+$$;
+
+-- Returns the admitted messages that are not settled, and whether each lease is still running.
+create or replace function trunkline._admitted(q trunkline.queue, at timestamptz)
+returns table (id bigint, running boolean) language sql stable as $$
+    select m.id, m.leased_until > _admitted.at
+    from trunkline._last_admission(q) a, unnest(a.leased_ids) i (id),
+         lateral trunkline._message(q, i.id) m
+    where m.leased_until is not null
+$$;
+
+-- Returns how many of `wanted` messages the limits allow now. Takes the queue's admission lock.
+create or replace function trunkline._allowance(q trunkline.queue, wanted integer) returns integer
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+begin
+    if not pg_try_advisory_xact_lock(trunkline._admission_lock(q)) then
+        return 0;
+    end if;
+    return greatest(0, least(
+        wanted,
+        q.max_leased - (select count(*) from trunkline._admitted(q, at) a where a.running),
+        q.rate_limit - coalesce((select w.used from trunkline._rate_window(q, at) w), 0)));
+end $$;
+
+-- Records that the holder of the admission lock leased `ids`, of which `delivered` just now.
+create or replace function trunkline._admit(q trunkline.queue, ids bigint[], delivered integer)
+returns void language plpgsql as $$
+declare
+    kept interval := case when q.rate_limit is null then interval '0' else q.rate_period end;
+    last trunkline.admission;
+    admitted_at timestamptz;
+    leased bigint[];
+begin
+    select * into last from trunkline._last_admission(q);
+    admitted_at := greatest(clock_timestamp(), last.at + interval '1 microsecond');
+    if q.max_leased is not null then
+        leased := array(select a.id from trunkline._admitted(q, admitted_at) a union select unnest(ids));
+    end if;
+    -- A caller whose snapshot misses a later claim fails to serialize on this row.
+    update trunkline.admission a set leased_ids = null where a.queue_id = q.id and a.at = last.at;
+    delete from trunkline.admission a
+    where a.queue_id = q.id and a.at between last.at - kept and admitted_at - kept
+      and a.total_after > 0;
+    insert into trunkline.admission
+    values (q.id, admitted_at, coalesce(last.total_after, 0),
+            coalesce(last.total_after, 0) + delivered, leased);
+end $$;
+
+-- Counts towards a new limit the leases that are already out. Reads the whole queue.
+create or replace function trunkline._count_leases(q trunkline.queue) returns void
+language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(trunkline._admission_lock(q));
+    perform trunkline._admit(q, array(
+        select m.id from trunkline.message m
+        where m.queue_id = q.id and m.store = q.store and m.leased_until is not null), 0);
+end $$;

@@ -1,0 +1,254 @@
+-- Creating, configuring, listing and removing queues.
+
+-- Returns an option that is a limit: a positive number, or null for none.
+create or replace function trunkline._limit_option(argument text, given integer, was integer)
+returns integer language plpgsql immutable as $$
+begin
+    if given = trunkline._unset_integer() then
+        return was;
+    elsif given < 1 then
+        perform trunkline._refuse(argument, '1 or more, or null for no limit', given::text);
+    end if;
+    return given;
+end $$;
+
+create or replace function trunkline._duration_option(argument text, given interval, was interval)
+returns interval language sql immutable as $$
+    select case when given = trunkline._unset_interval() then was
+                else trunkline._duration(argument, given) end
+$$;
+
+-- Returns the id of the queue that will take q's dead letters, unless they would come back to q.
+create or replace function trunkline._dead_letter_target(q trunkline.queue, target_name text)
+returns integer language plpgsql as $$
+declare
+    target integer := (trunkline._queue(target_name)).id;
+begin
+    if exists (
+        with recursive chain (id) as (
+            select target
+            union
+            select t.dead_letter_queue_id from chain c join trunkline.queue t on t.id = c.id
+        )
+        select from chain c where c.id = q.id
+    ) then
+        perform trunkline._refuse('dead_letter_queue', 'a queue that does not lead back to this one',
+                                  to_json(target_name)::text);
+    end if;
+    return target;
+end $$;
+
+-- Sets the options that are given, and leaves the rest. Locks the queue's row only if one changes;
+-- senders and receivers never wait for that lock.
+create or replace function trunkline.configure_queue(
+    queue text,
+    lease interval default trunkline._unset_interval(),
+    max_attempts integer default trunkline._unset_integer(),
+    backoff interval default trunkline._unset_interval(),
+    max_backoff interval default trunkline._unset_interval(),
+    dead_letter_queue text default trunkline._unset_text(),
+    dead_letters_block_key boolean default null,
+    dedupe_window interval default trunkline._unset_interval(),
+    max_leased integer default trunkline._unset_integer(),
+    rate_limit integer default trunkline._unset_integer(),
+    rate_period interval default trunkline._unset_interval(),
+    archive boolean default null,
+    retention interval default trunkline._unset_interval()
+) returns void language plpgsql as $$
+declare
+    was trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue;
+begin
+    for locked in 0..1 loop
+        q := was;
+        q.lease := trunkline._duration_option('lease', lease, q.lease);
+        q.max_attempts := trunkline._limit_option('max_attempts', max_attempts, q.max_attempts);
+        q.backoff := trunkline._duration_option('backoff', backoff, q.backoff);
+        q.max_backoff := trunkline._duration_option('max_backoff', max_backoff, q.max_backoff);
+        q.dead_letter_queue_id := case
+            when dead_letter_queue = trunkline._unset_text() then q.dead_letter_queue_id
+            when dead_letter_queue is not null
+                then trunkline._dead_letter_target(q, dead_letter_queue) end;
+        q.dead_letters_block_key := coalesce(dead_letters_block_key, q.dead_letters_block_key);
+        q.dedupe_window := trunkline._duration_option('dedupe_window', dedupe_window, q.dedupe_window);
+        q.max_leased := trunkline._limit_option('max_leased', max_leased, q.max_leased);
+        q.rate_limit := trunkline._limit_option('rate_limit', rate_limit, q.rate_limit);
+        q.rate_period := trunkline._duration_option('rate_period', rate_period, q.rate_period);
+        q.archive := coalesce(archive, q.archive);
+        q.retention := case when retention is not null
+                            then trunkline._duration_option('retention', retention, q.retention) end;
+        if q is not distinct from was then
+            return;
+        end if;
+        -- Something changes, so work it out again from the row as it stands under a lock.
+        select * into was from trunkline.queue t where t.id = q.id for no key update;
+    end loop;
+
+    if q.rate_period = interval '0' then
+        perform trunkline._refuse('rate_period', 'longer than 0', '0');
+    elsif q.dead_letters_block_key and q.dead_letter_queue_id is not null then
+        perform trunkline._refuse('dead_letters_block_key',
+                                  'false when dead letters go to another queue', 'true');
+    end if;
+
+    update trunkline.queue t
+    set lease = q.lease, max_attempts = q.max_attempts, backoff = q.backoff,
+        max_backoff = q.max_backoff, dead_letter_queue_id = q.dead_letter_queue_id,
+        dead_letters_block_key = q.dead_letters_block_key, dedupe_window = q.dedupe_window,
+        max_leased = q.max_leased, rate_limit = q.rate_limit, rate_period = q.rate_period,
+        archive = q.archive, retention = q.retention
+    where t.id = q.id;
+
+    if was.dead_letters_block_key and not q.dead_letters_block_key then
+        perform trunkline._pass_turn(q, array(
+            select d.key from trunkline.dead_letter d where d.queue_id = q.id and d.key is not null));
+    end if;
+    if was.max_leased is null and q.max_leased is not null then
+        perform trunkline._count_leases(q);
+    end if;
+    if q.retention is distinct from was.retention then
+        perform trunkline._open_period(q.retention);
+    end if;
+    perform trunkline._wake(q);
+end $$;
+
+-- Creates a queue if it is missing, and sets the options that are given. Returns whether it
+-- created one. Waits for an open transaction that creates the same queue.
+create or replace function trunkline.create_queue(
+    queue text,
+    lease interval default trunkline._unset_interval(),
+    max_attempts integer default trunkline._unset_integer(),
+    backoff interval default trunkline._unset_interval(),
+    max_backoff interval default trunkline._unset_interval(),
+    dead_letter_queue text default trunkline._unset_text(),
+    dead_letters_block_key boolean default null,
+    dedupe_window interval default trunkline._unset_interval(),
+    max_leased integer default trunkline._unset_integer(),
+    rate_limit integer default trunkline._unset_integer(),
+    rate_period interval default trunkline._unset_interval(),
+    archive boolean default null,
+    retention interval default trunkline._unset_interval(),
+    storage text default null
+) returns boolean language plpgsql as $$
+declare
+    created integer;
+    existing text;
+begin
+    if queue is null or length(queue) not between 1 and 80 or queue ~ '[\x01-\x1f\x7f-\x9f]' then
+        perform trunkline._refuse('queue', 'a name of 1 to 80 printable characters',
+                                  to_json(left(queue, 100))::text);
+    elsif storage not in ('shared', 'unlogged', 'dedicated') then
+        perform trunkline._refuse('storage', 'shared, unlogged or dedicated', to_json(storage)::text);
+    end if;
+
+    if not exists (select from trunkline.queue t where t.name = create_queue.queue collate "C") then
+        insert into trunkline.queue as t (name, store) values (queue, 0)
+        on conflict (name) do nothing
+        returning t.id into created;
+    end if;
+
+    if created is not null then
+        execute format(
+            'create sequence trunkline.ids_%1$s; alter sequence trunkline.ids_%1$s owner to %2$s;
+             create sequence trunkline.bell_%1$s; alter sequence trunkline.bell_%1$s owner to %2$s',
+            created,
+            (select c.relowner::regrole from pg_class c where c.oid = 'trunkline.queue'::regclass));
+        update trunkline.queue t
+        set ids = ('trunkline.ids_' || created)::regclass,
+            bell = ('trunkline.bell_' || created)::regclass,
+            store = trunkline._choose_store(coalesce(storage, 'shared'))
+        where t.id = created;
+    end if;
+
+    existing := trunkline._storage((trunkline._queue(queue)).store);
+    if storage <> existing then
+        perform trunkline._refuse('storage', existing || ', as when the queue was created', storage);
+    end if;
+    perform trunkline.configure_queue(
+        queue, lease, max_attempts, backoff, max_backoff, dead_letter_queue, dead_letters_block_key,
+        dedupe_window, max_leased, rate_limit, rate_period, archive, retention);
+    return created is not null;
+end $$;
+
+-- Returns every queue with its options, by name, or only the one that is named.
+create or replace function trunkline.list_queues(queue text default null)
+returns table (
+    name text, lease interval, max_attempts integer, backoff interval, max_backoff interval,
+    dead_letter_queue text, dead_letters_block_key boolean, dedupe_window interval,
+    max_leased integer, rate_limit integer, rate_period interval, archive boolean,
+    retention interval, storage text, paused boolean, created_at timestamptz
+) language sql stable as $$
+    select q.name, q.lease, q.max_attempts, q.backoff, q.max_backoff,
+           (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id),
+           q.dead_letters_block_key, q.dedupe_window, q.max_leased, q.rate_limit, q.rate_period,
+           q.archive, q.retention, trunkline._storage(q.store), q.paused, q.created_at
+    from (select * from trunkline.queue where list_queues.queue is null
+          union all
+          select * from trunkline._queue(list_queues.queue) where list_queues.queue is not null) q
+    order by q.name collate "C"
+$$;
+
+-- Returns whether the queue was in the other state.
+create or replace function trunkline._set_paused(q trunkline.queue, pausing boolean)
+returns boolean language plpgsql as $$
+begin
+    update trunkline.queue t set paused = pausing where t.id = q.id and t.paused <> pausing;
+    return found and trunkline._wake(q) is not null;
+end $$;
+
+-- Stops deliveries. Sending and settling go on. Returns false if it was already paused.
+create or replace function trunkline.pause(queue text) returns boolean
+language sql as $$ select trunkline._set_paused(trunkline._queue(queue), true) $$;
+
+-- Starts deliveries again. Returns false if it was not paused.
+create or replace function trunkline.resume(queue text) returns boolean
+language sql as $$ select trunkline._set_paused(trunkline._queue(queue), false) $$;
+
+-- Removes every live message, leased or not, and returns how many. Dead letters and the archive
+-- stay. Waits for open transactions that hold one of the messages; no sender waits for it.
+create or replace function trunkline.purge(queue text) returns bigint
+language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    purged bigint;
+    keys text[];
+begin
+    with gone as (
+        delete from trunkline.message m where m.queue_id = q.id and m.store = q.store
+        returning m.id, m.key, m.dedupe
+    ), forgotten as (
+        delete from trunkline.dedupe d
+        where d.queue_id = q.id and d.until is null
+          and d.id in (select g.id from gone g where g.dedupe is not null) is true
+    )
+    select count(*), array_agg(distinct g.key) filter (where g.key is not null)
+    into purged, keys from gone g;
+    perform trunkline._pass_turn(q, keys);
+    return purged;
+end $$;
+
+-- Removes a queue with its messages, dead letters and archive. Returns false if there was none.
+-- Waits for open transactions that have sent to it, so that none of their messages is left behind.
+create or replace function trunkline.drop_queue(queue text) returns boolean
+language plpgsql as $$
+declare
+    q trunkline.queue;
+begin
+    if queue is null then
+        perform trunkline._refuse('queue', 'a name', null);
+    end if;
+    delete from trunkline.queue t where t.name = drop_queue.queue collate "C" returning * into q;
+    if not found then
+        return false;
+    end if;
+    execute format('drop sequence %s, %s', q.ids, q.bell);
+    delete from trunkline.message t where t.queue_id = q.id and t.store = q.store;
+    delete from trunkline.dead_letter t where t.queue_id = q.id;
+    delete from trunkline.archive t where t.queue_id = q.id;
+    delete from trunkline.dedupe t where t.queue_id = q.id;
+    delete from trunkline.admission t where t.queue_id = q.id;
+    delete from trunkline.handover t where t.queue_id = q.id;
+    delete from trunkline.lease_watch t where t.queue_id = q.id;
+    delete from trunkline.floor t where t.queue_id = q.id;
+    return true;
+end $$;

@@ -1,0 +1,91 @@
+-- Receiving. A receiver locks only the rows that it takes, and waits for no other receiver.
+
+-- Leases up to `max_messages` and returns them by priority, then id. Counts an attempt for each.
+create or replace function trunkline.receive(
+    queue text,
+    max_messages integer default 1,
+    lease interval default trunkline._unset_interval(),
+    per_key integer default 1,
+    interleave boolean default false,
+    body_contains jsonb default null,
+    headers_contain jsonb default null,
+    consumer text default null
+) returns setof trunkline.delivery language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    held interval := trunkline._lease_or_default(q, lease);
+    leased_by text := coalesce(left(consumer, 100), 'pid ' || pg_backend_pid());
+    claim record;
+    at timestamptz;
+    stamp bigint;
+begin
+    if per_key is null or per_key < 1 then
+        perform trunkline._refuse('per_key', '1 or more', per_key::text);
+    end if;
+    claim := trunkline._claim(q, trunkline._count('max_messages', max_messages), held, leased_by,
+                              per_key, interleave is true, body_contains, headers_contain);
+    if claim.leased then
+        return query
+        select m.id, m.receipt, m.attempt, m.body, m.headers, m.key collate "default", m.priority,
+               m.sent_at, m.leased_until
+        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
+        order by m.priority desc, m.id;
+    elsif claim.places is not null then
+        at := clock_timestamp();
+        stamp := trunkline._microseconds(at);
+        at := at + held;
+        return query
+        with taken as (
+            update trunkline.message m
+            set leased_until = at, receipt = stamp, attempt = 1, consumer = leased_by
+            where m.store = q.store and m.ctid = any(claim.places)
+            returning m.id, m.receipt, m.attempt, m.body, m.headers, null::text, m.priority,
+                      m.sent_at, m.leased_until
+        )
+        select * from taken t order by t.id;
+    end if;
+end $$;
+
+-- Removes up to `max_messages` and returns them: a receive and its ack in one step.
+create or replace function trunkline.pop(queue text, max_messages integer default 1)
+returns setof trunkline.delivery language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    claim record := trunkline._claim(
+        q, trunkline._count('max_messages', max_messages), q.lease, null, 1, false, null, null);
+begin
+    if claim.places is not null then
+        return query
+        select m.id, null::bigint, m.attempt + (not claim.leased)::integer, m.body, m.headers,
+               m.key collate "default", m.priority, m.sent_at, null::timestamptz
+        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
+        order by m.priority desc, m.id;
+        perform trunkline._remove(q, claim.places, q.archive);
+    end if;
+end $$;
+
+-- Settles one batch and receives the next, in one call. The arguments are those of settle and
+-- receive. First come the ids whose receipts were stale, each in a row that is otherwise null.
+create or replace function trunkline.exchange(
+    queue text,
+    ids bigint[],
+    receipts bigint[],
+    max_messages integer default 1,
+    lease interval default trunkline._unset_interval(),
+    outcomes text[] default null,
+    delays interval[] default null,
+    errors text[] default null,
+    consumer text default null
+) returns setof trunkline.delivery language plpgsql as $$
+declare
+    settled bigint[] := trunkline._settle(
+        trunkline._queue(queue), ids, receipts, outcomes, delays, errors);
+    stale trunkline.delivery;
+begin
+    if cardinality(settled) < cardinality(ids) then
+        for stale.id in select unnest(ids) except select unnest(settled) loop
+            return next stale;
+        end loop;
+    end if;
+    return query select * from trunkline.receive(queue, max_messages, lease, consumer => consumer);
+end $$;

@@ -1,0 +1,94 @@
+-- Finding live messages by id, and removing them.
+
+-- Returns the live message with this id, if there is one.
+create or replace function trunkline._message(q trunkline.queue, wanted bigint)
+returns setof trunkline.message language sql stable as $$
+    select m.* from (values (0::smallint), (1::smallint)) t (track), lateral (
+        select * from trunkline.message m
+        where m.queue_id = q.id and m.track = t.track and m.store = q.store and m.id = wanted
+        offset 0) m
+    limit 1
+$$;
+
+-- Locks the messages that these receipts are current for, in id order, and returns where each is,
+-- or null, in input order. With no receipts, the ids alone count. Waits for a transaction that
+-- holds one of the rows.
+--
+-- The tracks are searched in separate statements, so a message that changes track meanwhile is
+-- found by the second. Each id is its own index probe: before PostgreSQL 17, a plan made on an
+-- empty table may apply `id = any(ids)` as a filter over the whole queue.
+create or replace function trunkline._lock(q trunkline.queue, ids bigint[], receipts bigint[])
+returns tid[] language plpgsql as $$
+declare
+    places tid[];
+begin
+    for searched in 0..1 loop
+        select array_agg(coalesce(w.place, (
+            select m.ctid from trunkline.message m
+            where m.queue_id = q.id and m.track = searched::smallint and m.store = q.store
+              and m.id = w.id
+              and (receipts is null or (m.receipt = w.receipt and m.leased_until is not null))
+            for update)) order by w.n)
+        into places
+        from (select * from unnest(ids, receipts, places) with ordinality u (id, receipt, place, n)
+              order by u.id) w;
+        exit when num_nulls(variadic places) = 0;
+    end loop;
+    return places;
+end $$;
+
+-- Frees what messages held when they left the queue: their keys, dedupe keys and share of a limit.
+create or replace function trunkline._after_leaving(
+    q trunkline.queue, ids bigint[], keys text[], dedupes text[]
+) returns void language plpgsql as $$
+begin
+    if num_nonnulls(variadic dedupes) > 0 then
+        perform trunkline._free_dedupes(q, ids, dedupes);
+    end if;
+    if keys is not null then
+        perform trunkline._pass_turn(q, keys);
+    elsif q.max_leased is not null then
+        perform trunkline._wake(q);
+    end if;
+end $$;
+
+-- Deletes locked messages, or moves them to the archive, and returns their ids.
+create or replace function trunkline._remove(q trunkline.queue, places tid[], archiving boolean)
+returns bigint[] language plpgsql as $$
+declare
+    ids bigint[];
+    keys text[];
+    dedupes text[];
+begin
+    if coalesce(num_nonnulls(variadic places), 0) = 0 then
+        return '{}';
+    elsif archiving then
+        perform trunkline._archive(q, places);
+    end if;
+    with gone as (
+        delete from trunkline.message m where m.store = q.store and m.ctid = any(places)
+        returning m.id, m.key, m.dedupe
+    )
+    select coalesce(array_agg(g.id), '{}'), array_agg(g.key) filter (where g.key is not null),
+           array_agg(g.dedupe)
+    into ids, keys, dedupes from gone g;
+    perform trunkline._after_leaving(q, ids, keys, dedupes);
+    return ids;
+end $$;
+
+-- Removes messages by id, leased or not, and returns the ids of those that were live. A holder's
+-- receipt goes stale. Waits for a transaction that holds one of the rows.
+create or replace function trunkline.cancel_batch(
+    queue text, ids bigint[], archive boolean default false
+) returns setof bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+begin
+    perform trunkline._length('ids', ids);
+    return query select unnest(trunkline._remove(q, trunkline._lock(q, ids, null), archive));
+end $$;
+
+create or replace function trunkline.cancel(queue text, id bigint, archive boolean default false)
+returns boolean language sql as $$
+    select count(*) > 0 from trunkline.cancel_batch(queue, array[id], archive)
+$$;

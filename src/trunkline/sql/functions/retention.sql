@@ -1,0 +1,97 @@
+-- Retention for the archive. It reads each queue's retention as it is now, and nothing else
+-- removes an archived message.
+
+-- Returns, for each queue with rows in a period, the time before which its rows may go, and when
+-- its first and last row there were archived.
+create or replace function trunkline._period_contents(opened_at timestamptz)
+returns table (queue_id integer, retention interval, first timestamptz, last timestamptz)
+language sql stable as $$
+    with recursive present (queue_id, first) as (
+        (select a.queue_id, a.archived_at from trunkline.archive a where a.period = opened_at
+         order by a.queue_id, a.archived_at limit 1)
+        union all
+        select n.* from present p, lateral (
+            select a.queue_id, a.archived_at from trunkline.archive a
+            where a.period = opened_at and a.queue_id > p.queue_id
+            order by a.queue_id, a.archived_at limit 1) n
+    )
+    select p.queue_id, (select q.retention from trunkline.queue q where q.id = p.queue_id), p.first,
+           (select a.archived_at from trunkline.archive a
+            where a.period = opened_at and a.queue_id = p.queue_id order by a.archived_at desc limit 1)
+    from present p
+$$;
+
+-- Returns whether a period takes no more rows, and every row in it is past its retention.
+create or replace function trunkline._is_spent(p trunkline.archive_period) returns boolean
+language plpgsql as $$
+begin
+    return (exists (select from trunkline.archive_period n
+                    where n.retention is not distinct from p.retention and n.opened_at > p.opened_at)
+            or (p.retention is not null
+                and not exists (select from trunkline.queue q where q.retention = p.retention)))
+       and not exists (select from trunkline._period_contents(p.opened_at) c
+                       where c.retention is null or c.last >= clock_timestamp() - c.retention);
+end $$;
+
+-- Opens the periods that are due, and returns how many.
+create or replace function trunkline._rotate_archive() returns bigint
+language plpgsql set lock_timeout = '50ms' as $$
+begin
+    return (select count(*) filter (where trunkline._open_period(r.retention))
+            from (select q.retention from trunkline.queue q union select null) r);
+exception when lock_not_available then
+    return 0;
+end $$;
+
+-- Drops spent periods, and returns how many. That locks the whole archive until commit, so it gives
+-- way to a reader such as pg_dump and tries again next time. Only in READ COMMITTED can it see
+-- what was archived while it waited.
+create or replace function trunkline._drop_periods() returns bigint
+language plpgsql set lock_timeout = '50ms' as $$
+declare
+    p trunkline.archive_period;
+    dropped bigint := 0;
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        return 0;
+    end if;
+    for p in select * from trunkline.archive_period t order by t.opened_at loop
+        continue when not trunkline._is_spent(p);
+        lock table only trunkline.archive in access exclusive mode;
+        continue when not trunkline._is_spent(p);
+        delete from trunkline.archive_period t where t.opened_at = p.opened_at;
+        execute format('drop table %s', p.partition);
+        dropped := dropped + 1;
+    end loop;
+    return dropped;
+exception when lock_not_available then
+    return 0;
+end $$;
+
+-- Deletes up to `batch` rows that are well past their retention, yet share a period with rows that
+-- are not: after a retention was shortened, or upkeep was stopped. Returns how many.
+create or replace function trunkline._trim_archive(batch integer) returns bigint
+language plpgsql as $$
+declare
+    overdue record;
+    trimmed bigint := 0;
+    deleted bigint;
+begin
+    for overdue in
+        select p.opened_at, c.queue_id, s.cutoff
+        from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
+             lateral (select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)) s (cutoff)
+        where c.first < s.cutoff
+          and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q)
+    loop
+        delete from trunkline.archive t where t.period = overdue.opened_at and t.ctid = any(array(
+            select a.ctid from trunkline.archive a
+            where a.period = overdue.opened_at and a.queue_id = overdue.queue_id
+              and a.archived_at < overdue.cutoff
+            order by a.archived_at limit batch - trimmed for update skip locked));
+        get diagnostics deleted = row_count;
+        trimmed := trimmed + deleted;
+        exit when trimmed >= batch;
+    end loop;
+    return trimmed;
+end $$;

@@ -1,0 +1,218 @@
+-- Sending. A sender takes no lock, and waits only for an uncommitted twin with its dedupe key.
+
+-- Returns a body as json, whichever way it was given, or raises TL003.
+create or replace function trunkline._json(body json) returns json
+language sql immutable as $$ select body $$;
+
+create or replace function trunkline._json(body jsonb) returns json
+language sql stable as $$ select body::json $$;
+
+create or replace function trunkline._json(body text) returns json
+language plpgsql stable as $$
+declare
+    cause text;
+begin
+    return body::json;
+exception when data_exception or statement_too_complex then
+    get stacked diagnostics cause = pg_exception_detail;
+    raise exception using errcode = 'TL003',
+        message = 'body is not valid JSON: ' || left(coalesce(nullif(cause, ''), sqlerrm), 200);
+end $$;
+
+-- Raises unless these may be the parts of a message.
+create or replace function trunkline._check_message(body json, headers jsonb, key text, dedupe text)
+returns void language plpgsql stable as $$
+begin
+    if body is null then
+        perform trunkline._refuse('body', 'JSON (write ''null'' for JSON''s null)', null);
+    elsif octet_length(body::text) > 8388608 then
+        raise exception using errcode = 'TL004',
+            message = format('a body takes at most 8 MiB, got %s bytes', octet_length(body::text));
+    elsif jsonb_typeof(headers) <> 'object' then
+        perform trunkline._refuse('headers', 'a JSON object', jsonb_typeof(headers));
+    elsif octet_length(headers::text) > 1048576 then
+        raise exception using errcode = 'TL004',
+            message = format('headers take at most 1 MiB, got %s bytes', octet_length(headers::text));
+    elsif octet_length(key) not between 1 and 1024 then
+        perform trunkline._refuse('key', '1 to 1024 bytes long', octet_length(key)::text);
+    elsif octet_length(dedupe) not between 1 and 1024 then
+        perform trunkline._refuse('dedupe', '1 to 1024 bytes long', octet_length(dedupe)::text);
+    end if;
+end $$;
+
+-- Where a new message goes, and when. `lane` is null for the express lane.
+create or replace function trunkline._place(
+    delay interval, deliver_at timestamptz, priority integer, ttl interval, tracked boolean,
+    out sent_at timestamptz, out due timestamptz, out lane smallint, out expires_at timestamptz
+) language plpgsql as $$
+begin
+    sent_at := trunkline._writer_clock();
+    if delay = interval '0' and deliver_at is null and priority = 0 and ttl is null
+       and not tracked then
+        return;
+    elsif priority is null or priority not between -2 and 2 then
+        perform trunkline._refuse('priority', 'from -2 (last) to 2 (first)', priority::text);
+    elsif deliver_at is not null and delay <> interval '0' then
+        perform trunkline._refuse('delay', 'left out when deliver_at is given', delay::text);
+    elsif not isfinite(deliver_at) then
+        perform trunkline._refuse('deliver_at', 'a finite time', deliver_at::text);
+    end if;
+    due := greatest(sent_at + trunkline._duration('delay', delay), deliver_at);
+    if ttl is not null then
+        expires_at := sent_at + trunkline._duration('ttl', ttl);
+    end if;
+    if due > sent_at then
+        lane := trunkline._waiting_lane(priority);
+    elsif tracked or priority <> 0 or ttl is not null then
+        lane := trunkline._fresh_lane(priority);
+    else
+        due := null;
+    end if;
+end $$;
+
+-- Inserts checked messages and returns their ids, in input order.
+create or replace function trunkline._insert(
+    q trunkline.queue, bodies json[], headers jsonb, headers_each jsonb[], delay interval,
+    deliver_at timestamptz, keys text[], dedupes text[], priority integer, ttl interval
+) returns bigint[] language plpgsql as $$
+#variable_conflict use_variable
+declare
+    place record := trunkline._place(delay, deliver_at, priority, ttl,
+                                     keys is not null or dedupes is not null);
+    followers boolean[];
+    drawn bigint[];
+    ids bigint[];
+begin
+    if dedupes is not null then
+        select * into ids, drawn from trunkline._deduplicate(q, dedupes);
+    elsif keys is not null then
+        -- A key's later messages commit with its first, so they can be parked from the start.
+        followers := array(
+            select k.key is not null and row_number() over (partition by k.key order by k.n) > 1
+            from (select u.key collate "C", u.n from unnest(keys) with ordinality u (key, n)) k
+            order by k.n);
+    end if;
+
+    with added as (
+        insert into trunkline.message as m (
+            id, queue_id, store, track, lane, due, sent_at, expires_at, priority,
+            key, dedupe, headers, body)
+        select coalesce(s.id, nextval(q.ids)), q.id, q.store, (place.lane is not null)::integer,
+               case when s.follower is not true then place.lane end,
+               place.due, place.sent_at, place.expires_at, priority,
+               s.key, s.dedupe, coalesce(headers || s.headers, s.headers, headers), s.body
+        from (select unnest(bodies) as body, unnest(headers_each) as headers, unnest(keys) as key,
+                     unnest(followers) as follower, unnest(dedupes) as dedupe,
+                     unnest(drawn) as id) s
+        where drawn is null or s.id is not null
+        returning m.id
+    )
+    select coalesce(ids, array_agg(a.id), '{}') into ids from added a;
+    perform trunkline._wake(q);
+    return ids;
+end $$;
+
+-- Sends one message and returns its id. For a duplicate, returns the first message's id.
+create or replace function trunkline.send(
+    queue text,
+    body anycompatible,
+    headers jsonb default null,
+    delay interval default '0',
+    key text default null,
+    dedupe text default null,
+    priority integer default 0,
+    ttl interval default null,
+    deliver_at timestamptz default null,
+    replace boolean default false
+) returns bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    document json := trunkline._json(body);
+    checked boolean := trunkline._check_message(document, headers, key, dedupe) is null;
+    place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
+    sent bigint;
+begin
+    if replace then
+        sent := trunkline._replace(q, dedupe, document, headers);
+        if sent = 0 then
+            dedupe := null;
+        elsif sent is not null then
+            return sent;
+        end if;
+    end if;
+    if dedupe is not null then
+        return (trunkline._insert(q, array[document], headers, null, delay, deliver_at,
+                                  array[key], array[dedupe], priority, ttl))[1];
+    end if;
+
+    sent := nextval(q.ids);
+    insert into trunkline.message (
+        id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body)
+    values (sent, q.id, q.store, (place.lane is not null)::integer, place.lane, place.due,
+            place.sent_at, place.expires_at, priority, key, headers, document);
+    checked := trunkline._wake(q);
+    return sent;
+end $$;
+
+-- Raises unless these may be the parts of a batch.
+create or replace function trunkline._check_batch(
+    bodies json[], headers jsonb, headers_each jsonb[], keys text[], dedupes text[]
+) returns void language plpgsql stable as $$
+declare
+    messages integer := trunkline._length('bodies', bodies);
+    bytes integer := pg_column_size(bodies);
+begin
+    if bytes > 268435456 then
+        raise exception using errcode = 'TL005',
+            message = format('a batch takes at most 256 MiB, got %s bytes', bytes);
+    elsif bytes > 8388608 then
+        perform trunkline._check_message(b.body, null, null, null)
+        from (select unnest(bodies) as body) b where pg_column_size(b.body) > 8388608;
+    end if;
+    if num_nonnulls(headers, headers_each, keys, dedupes) > 0 then
+        perform trunkline._check_message('0', headers, null, null),
+                trunkline._check_parallel('headers_each', headers_each, messages),
+                trunkline._check_parallel('keys', keys, messages),
+                trunkline._check_parallel('dedupes', dedupes, messages);
+        perform trunkline._check_message('0', u.headers, u.key, u.dedupe)
+        from unnest(headers_each, keys, dedupes) u (headers, key, dedupe)
+        where u.headers is not null or octet_length(u.key) not between 1 and 1024
+           or octet_length(u.dedupe) not between 1 and 1024;
+    end if;
+end $$;
+
+-- Returns each message's key, given one for all or one for each.
+create or replace function trunkline._batch_keys(bodies json[], key text, keys text[]) returns text[]
+language plpgsql immutable as $$
+begin
+    if key is null then
+        return keys;
+    elsif keys is not null then
+        perform trunkline._refuse('key', 'left out when keys is given', 'both');
+    end if;
+    return array_fill(key, array[trunkline._length('bodies', bodies)]);
+end $$;
+
+-- Sends many messages and returns their ids, in input order. `headers_each`, `keys` and `dedupes`
+-- hold one value or null for each body; the other options apply to all.
+create or replace function trunkline.send_batch(
+    queue text,
+    bodies json[],
+    headers jsonb default null,
+    delay interval default '0',
+    key text default null,
+    priority integer default 0,
+    ttl interval default null,
+    deliver_at timestamptz default null,
+    headers_each jsonb[] default null,
+    keys text[] default null,
+    dedupes text[] default null
+) returns setof bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+begin
+    keys := trunkline._batch_keys(bodies, key, keys);
+    perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
+    return query select unnest(trunkline._insert(
+        q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl));
+end $$;

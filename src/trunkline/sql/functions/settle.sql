@@ -1,0 +1,259 @@
+-- Settling a delivery. Each function changes a message only if the receipt is its current one, and
+-- says which it changed. Each locks those rows, and waits for a transaction that holds one.
+
+create or replace function trunkline._check_receipts(ids bigint[], receipts bigint[]) returns void
+language plpgsql immutable as $$
+begin
+    if trunkline._length('ids', ids) <> trunkline._length('receipts', receipts) then
+        perform trunkline._check_parallel('receipts', receipts, cardinality(ids));
+    end if;
+end $$;
+
+-- Acknowledges checked ids and returns those that it removed.
+create or replace function trunkline._ack(
+    q trunkline.queue, ids bigint[], receipts bigint[], archiving boolean
+) returns bigint[] language plpgsql as $$
+declare
+    low bigint := ids[array_lower(ids, 1)];
+    high bigint := ids[array_upper(ids, 1)];
+    wanted integer := cardinality(ids);
+    acked bigint[] := '{}';
+begin
+    -- A batch usually comes back as it went out: a dense range of express messages, which hold
+    -- nothing that needs freeing. One pass over the index is far cheaper than a probe for each.
+    if high::numeric - low between 0 and 4 * wanted + 64
+       and not archiving and q.max_leased is null then
+        with gone as (
+            delete from trunkline.message m
+            where m.queue_id = q.id and m.track = 0 and m.store = q.store
+              and m.id between low and high
+              and (m.id, m.receipt) in (select unnest(ids), unnest(receipts)) is true
+            returning m.id
+        )
+        select coalesce(array_agg(g.id), '{}') into acked from gone g;
+    end if;
+    if cardinality(acked) < wanted then
+        if acked <> '{}' then
+            select array_agg(u.id), array_agg(u.receipt) into ids, receipts
+            from unnest(ids, receipts) u (id, receipt) where u.id not in (select unnest(acked));
+        end if;
+        acked := acked || trunkline._remove(q, trunkline._lock(q, ids, receipts), archiving);
+        if cardinality(acked) < wanted then
+            acked := acked || trunkline._ack_dead(q, ids, receipts, archiving);
+        end if;
+    end if;
+    return acked;
+end $$;
+
+-- Removes a message whose work is done. `archive` overrides the queue's option.
+create or replace function trunkline.ack(
+    queue text, id bigint, receipt bigint, archive boolean default null
+) returns boolean language plpgsql as $$
+#variable_conflict use_variable
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    archiving boolean := coalesce(archive, q.archive);
+begin
+    if not archiving and q.max_leased is null then
+        delete from trunkline.message m
+        where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id = id
+          and m.receipt = receipt;
+        if found then
+            return true;
+        end if;
+    end if;
+    perform trunkline._check_receipts(array[id], array[receipt]);
+    return trunkline._remove(q, trunkline._lock(q, array[id], array[receipt]), archiving) <> '{}'
+        or trunkline._ack_dead(q, array[id], array[receipt], archiving) <> '{}';
+end $$;
+
+create or replace function trunkline.ack_batch(
+    queue text, ids bigint[], receipts bigint[], archive boolean default null
+) returns setof bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+begin
+    perform trunkline._check_receipts(ids, receipts);
+    return query select unnest(trunkline._ack(q, ids, receipts, coalesce(archive, q.archive)));
+end $$;
+
+-- Returns the wait after a failed attempt: doubling up to the cap, then cut by up to half at random.
+create or replace function trunkline._backoff(q trunkline.queue, attempt integer) returns interval
+language sql as $$
+    select make_interval(secs => (1 - random() / 2) * least(
+        date_part('epoch', q.max_backoff),
+        date_part('epoch', q.backoff) * 2 ^ least(attempt - 1, 100)))
+$$;
+
+-- Ends leases without an ack, and returns the ids. Each outcome is retry, release or reject. A null
+-- delay means the backoff for a retry, and none for a release.
+create or replace function trunkline._give_back(
+    q trunkline.queue, ids bigint[], receipts bigint[],
+    outcomes text[], delays interval[], errors text[]
+) returns bigint[] language plpgsql as $$
+#variable_conflict use_variable
+declare
+    places tid[] := trunkline._lock(q, ids, receipts);
+    at timestamptz := trunkline._writer_clock();
+    ended record;
+begin
+    with changed as (
+        update trunkline.message m
+        set track = 1, lane = trunkline._waiting_lane(m.priority), leased_until = null, slot = null,
+            due = at + case when u.delay is not null then trunkline._duration('delay', u.delay)
+                            when u.outcome = 'retry' then trunkline._backoff(q, m.attempt)
+                            else interval '0' end,
+            attempt = m.attempt - (u.outcome = 'release')::integer,
+            errors = case when u.outcome = 'release' then m.errors
+                          else trunkline._with_error(m.errors, m.attempt, at, u.error) end
+        from unnest(places, outcomes, delays, errors) u (place, outcome, delay, error)
+        where m.store = q.store and m.ctid = u.place
+        returning m.id, m.ctid, m.key, m.attempt, u.outcome
+    )
+    select coalesce(array_agg(c.id), '{}') as ids,
+           array_agg(c.key) filter (where c.key is not null) as keys,
+           array_agg(c.ctid) filter (where c.outcome = 'reject') as rejected,
+           array_agg(c.ctid) filter (
+               where c.outcome = 'retry' and c.attempt >= q.max_attempts) as exhausted
+    into ended from changed c;
+
+    perform trunkline._bury(q, ended.rejected, 'rejected');
+    perform trunkline._bury(q, ended.exhausted, 'exhausted');
+    perform trunkline._pass_turn(q, ended.keys), trunkline._wake(q) where ended.ids <> '{}';
+    return ended.ids;
+end $$;
+
+-- Applies to each message its own outcome, and returns the ids of those that it changed.
+create or replace function trunkline._settle(
+    q trunkline.queue, ids bigint[], receipts bigint[],
+    outcomes text[], delays interval[], errors text[]
+) returns bigint[] language plpgsql as $$
+declare
+    settled bigint[] := '{}';
+    part record;
+begin
+    perform trunkline._check_receipts(ids, receipts);
+    if ids = '{}' then
+        return settled;
+    elsif outcomes is null then
+        return trunkline._ack(q, ids, receipts, q.archive);
+    end if;
+    perform trunkline._length('outcomes', outcomes),
+            trunkline._check_parallel('outcomes', outcomes, cardinality(ids)),
+            trunkline._check_parallel('delays', delays, cardinality(ids)),
+            trunkline._check_parallel('errors', errors, cardinality(ids));
+    perform trunkline._refuse('an outcome', 'ack, retry, release or reject', to_json(o)::text)
+    from unnest(outcomes) o where o not in ('ack', 'retry', 'release', 'reject');
+
+    for part in
+        select u.outcome = 'ack' as acking, array_agg(u.id) as ids, array_agg(u.receipt) as receipts,
+               array_agg(u.outcome) as outcomes, array_agg(u.delay) as delays,
+               array_agg(u.error) as errors
+        from unnest(ids, receipts, outcomes, delays, errors) u (id, receipt, outcome, delay, error)
+        group by 1
+    loop
+        settled := settled || case
+            when part.acking then trunkline._ack(q, part.ids, part.receipts, q.archive)
+            else trunkline._give_back(q, part.ids, part.receipts, part.outcomes, part.delays, part.errors)
+        end;
+    end loop;
+    return settled;
+end $$;
+
+-- Settles messages, each with its own outcome (ack, retry, release or reject), delay and error.
+create or replace function trunkline.settle(
+    queue text, ids bigint[], receipts bigint[], outcomes text[] default null,
+    delays interval[] default null, errors text[] default null
+) returns setof bigint language plpgsql as $$
+begin
+    return query select unnest(
+        trunkline._settle(trunkline._queue(queue), ids, receipts, outcomes, delays, errors));
+end $$;
+
+-- Gives every message the same outcome.
+create or replace function trunkline._settle_alike(
+    queue text, ids bigint[], receipts bigint[], outcome text, delay interval, error text
+) returns setof bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    size integer[] := array[cardinality(ids)];
+begin
+    perform trunkline._check_receipts(ids, receipts);
+    return query select unnest(trunkline._give_back(
+        q, ids, receipts, array_fill(outcome, size),
+        array_fill(trunkline._duration_option('delay', delay, null), size),
+        array_fill(left(error, 4000), size)));
+end $$;
+
+-- Records a failed attempt. The message returns after `delay`, by default the queue's backoff, or
+-- becomes a dead letter if that was its last attempt.
+create or replace function trunkline.retry_batch(
+    queue text, ids bigint[], receipts bigint[],
+    delay interval default trunkline._unset_interval(), error text default null
+) returns setof bigint language sql as $$
+    select trunkline._settle_alike(queue, ids, receipts, 'retry', delay, error)
+$$;
+
+create or replace function trunkline.retry(
+    queue text, id bigint, receipt bigint,
+    delay interval default trunkline._unset_interval(), error text default null
+) returns boolean language sql as $$
+    select count(*) > 0 from trunkline.retry_batch(queue, array[id], array[receipt], delay, error)
+$$;
+
+-- Gives a message back, and its attempt with it.
+create or replace function trunkline.release_batch(
+    queue text, ids bigint[], receipts bigint[], delay interval default '0'
+) returns setof bigint language sql as $$
+    select trunkline._settle_alike(queue, ids, receipts, 'release', delay, null)
+$$;
+
+create or replace function trunkline.release(
+    queue text, id bigint, receipt bigint, delay interval default '0'
+) returns boolean language sql as $$
+    select count(*) > 0 from trunkline.release_batch(queue, array[id], array[receipt], delay)
+$$;
+
+-- Makes a message a dead letter at once.
+create or replace function trunkline.reject_batch(
+    queue text, ids bigint[], receipts bigint[], error text default null
+) returns setof bigint language sql as $$
+    select trunkline._settle_alike(queue, ids, receipts, 'reject', '0', error)
+$$;
+
+create or replace function trunkline.reject(
+    queue text, id bigint, receipt bigint, error text default null
+) returns boolean language sql as $$
+    select count(*) > 0 from trunkline.reject_batch(queue, array[id], array[receipt], error)
+$$;
+
+-- Makes leases end `lease` from now, by default the queue's. The receipts stay current. A lapsed
+-- lease is refused if its key has since gone to another message.
+create or replace function trunkline.extend_batch(
+    queue text, ids bigint[], receipts bigint[], lease interval default trunkline._unset_interval()
+) returns setof bigint language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+    held interval := trunkline._lease_or_default(q, lease);
+    places tid[];
+    deadline timestamptz;
+begin
+    perform trunkline._check_receipts(ids, receipts);
+    places := trunkline._lock(q, ids, receipts);
+    deadline := trunkline._writer_clock() + held;
+    return query
+    update trunkline.message m
+    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline, leased_until = deadline
+    where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
+    returning m.id;
+    -- A waiting consumer learns of later deadlines from its next poll.
+    if found and held < interval '1 second' then
+        perform trunkline._wake(q);
+    end if;
+end $$;
+
+create or replace function trunkline.extend(
+    queue text, id bigint, receipt bigint, lease interval default trunkline._unset_interval()
+) returns boolean language sql as $$
+    select count(*) > 0 from trunkline.extend_batch(queue, array[id], array[receipt], lease)
+$$;

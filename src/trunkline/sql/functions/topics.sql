@@ -1,0 +1,140 @@
+-- Topics. A topic is words joined by dots. In a pattern, * stands for one word and # for any
+-- number of words, none included.
+
+-- Returns the words of a topic or pattern, or raises TL002.
+create or replace function trunkline._words(argument text, given text) returns text[]
+language plpgsql immutable as $$
+begin
+    if given is null or length(given) not between 1 and 255 then
+        perform trunkline._refuse(argument, '1 to 255 characters long', length(given)::text);
+    elsif strpos('.' || given || '.', '..') > 0 then
+        perform trunkline._refuse(argument, 'words joined by single dots', to_json(given)::text);
+    elsif given ~ '[\x01-\x20\x7f]' then
+        perform trunkline._refuse(argument, 'free of spaces and control characters', to_json(given)::text);
+    elsif argument = 'topic' and given ~ '[*#]' then
+        perform trunkline._refuse(argument, 'free of the wildcards * and #', to_json(given)::text);
+    elsif argument = 'pattern' and given ~ '[^.][*#]|[*#][^.]' then
+        perform trunkline._refuse(argument, 'written with * and # as whole words', to_json(given)::text);
+    end if;
+    return string_to_array(given, '.');
+end $$;
+
+-- Adds a binding for a checked pattern, and returns false if it was there. The regular expression
+-- is for a topic with a dot put before it.
+create or replace function trunkline._bind(q trunkline.queue, pattern text) returns boolean
+language plpgsql as $$
+begin
+    insert into trunkline.binding (queue_id, pattern, prefix, words, regex)
+    select q.id, pattern, regexp_replace(pattern || '.', '[^.]*[*#].*', ''),
+           coalesce(array_agg(w.word) filter (where w.word !~ '[*#]'), '{}'),
+           case when pattern ~ '[*#]' then '^' || string_agg(
+               case when w.word = '#' then '(?:\.[^.]+)*'
+                    else '\.' || replace(replace(
+                        regexp_replace(w.word, '[][\\^$+?(){}|]', '\\\&', 'g'), '*', '[^.]+'), '#', '.*')
+               end, '' order by w.n) || '$' end
+    from unnest(string_to_array(pattern, '.')) with ordinality w (word, n)
+    on conflict on constraint binding_pkey do nothing;
+    return found;
+end $$;
+
+-- Has a queue receive what is published to the topics that match. Returns false if it already did.
+create or replace function trunkline.bind(queue text, pattern text) returns boolean
+language plpgsql as $$
+begin
+    perform trunkline._words('pattern', pattern);
+    return trunkline._bind(trunkline._queue(queue), pattern);
+end $$;
+
+-- Removes a binding. Returns false if there was none.
+create or replace function trunkline.unbind(queue text, pattern text) returns boolean
+language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue);
+begin
+    if pattern is null then
+        perform trunkline._refuse('pattern', 'a pattern', null);
+    end if;
+    delete from trunkline.binding b where b.queue_id = q.id and b.pattern = unbind.pattern collate "C";
+    return found;
+end $$;
+
+-- Returns the bindings that match a checked topic. It reads only those whose pattern begins as the
+-- topic does, and runs a regular expression only when all its fixed words are there.
+create or replace function trunkline._routes(topic text, words text[])
+returns setof trunkline.binding language sql stable as $$
+    select b.* from trunkline.binding b
+    where b.prefix = any(array(
+              select array_to_string(_routes.words[1:n] || ''::text, '.') collate "C"
+              from generate_series(0, cardinality(_routes.words)) n))
+      and case when b.regex is null then b.pattern = topic collate "C"
+               when b.words <@ _routes.words then '.' || topic ~ b.regex collate "C" end
+$$;
+
+-- Returns all bindings, or those of one queue, or those that a topic matches.
+create or replace function trunkline.list_bindings(queue text default null, topic text default null)
+returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable as $$
+declare
+    wanted integer := case when queue is not null then (trunkline._queue(queue)).id end;
+    words text[] := case when topic is not null then trunkline._words('topic', topic) end;
+begin
+    return query
+    select q.name collate "default", b.pattern collate "default", b.created_at
+    from (select * from trunkline.binding where topic is null
+          union all
+          select * from trunkline._routes(topic, words) where topic is not null) b
+    join trunkline.queue q on q.id = b.queue_id
+    where wanted is null or b.queue_id = wanted
+    order by q.name, b.pattern;
+end $$;
+
+-- Sends many messages to each queue with a binding that matches, once however many match. Returns
+-- the queue and id of every copy, by queue and then in input order. The options are send_batch's.
+create or replace function trunkline.publish_batch(
+    topic text,
+    bodies json[],
+    headers jsonb default null,
+    delay interval default '0',
+    key text default null,
+    priority integer default 0,
+    ttl interval default null,
+    deliver_at timestamptz default null,
+    headers_each jsonb[] default null,
+    keys text[] default null,
+    dedupes text[] default null
+) returns table (queue text, id bigint) language plpgsql as $$
+declare
+    words text[] := trunkline._words('topic', topic);
+    q trunkline.queue;
+begin
+    keys := trunkline._batch_keys(bodies, key, keys);
+    perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
+    for q in
+        select t.* from trunkline.queue t
+        where t.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
+        order by t.name collate "C", t.id
+    loop
+        return query select q.name collate "default", unnest(trunkline._insert(
+            q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl));
+    end loop;
+    if not found then
+        perform trunkline._place(delay, deliver_at, priority, ttl, false);
+    end if;
+end $$;
+
+-- Sends one message to each queue with a binding that matches. The options are send's.
+create or replace function trunkline.publish(
+    topic text,
+    body anycompatible,
+    headers jsonb default null,
+    delay interval default '0',
+    key text default null,
+    dedupe text default null,
+    priority integer default 0,
+    ttl interval default null,
+    deliver_at timestamptz default null
+) returns table (queue text, id bigint) language plpgsql as $$
+begin
+    return query select * from trunkline.publish_batch(
+        topic, array[trunkline._json(body)], headers, delay, key, priority, ttl, deliver_at,
+        dedupes => case when dedupe is not null then array[dedupe] end);
+end $$;

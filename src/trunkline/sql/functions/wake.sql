@@ -1,0 +1,73 @@
+-- Wake-ups. A commit that notifies takes a cluster-wide lock, so writers notify only while a
+-- consumer has said that it waits. It says so in a sequence, which is read without a snapshot and
+-- leaves no dead rows. A send that began before the consumer waited is found by its next poll.
+
+-- Notifies channel "trunkline" with the queue's name if a consumer waits. Returns whether it did.
+create or replace function trunkline._wake(q trunkline.queue) returns boolean
+language sql as $$
+    select case
+        when pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp())
+             and coalesce(nullif(current_setting('trunkline.notify', true), '')::boolean, true)
+        then pg_notify('trunkline', q.name) is not null
+        else false
+    end
+$$;
+
+-- Returns the first time, up to `horizon`, at which the queue may have a message to deliver.
+create or replace function trunkline._next_available(q trunkline.queue, horizon timestamptz)
+returns timestamptz language plpgsql as $$
+declare
+    f trunkline.floor := trunkline._floor(q);
+    at timestamptz := clock_timestamp();
+    soonest timestamptz;
+begin
+    if q.paused then
+        return null;
+    end if;
+    select least(
+        (select min(e.due) from (
+            select coalesce(m.leased_until, at) as due from trunkline.message m
+            where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id >= f.express_from
+            order by m.id limit 1000) e),
+        (select min(e.due) from unnest(trunkline._lanes()) l (lane), lateral (
+            select m.due from trunkline.message m
+            where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
+              and m.due between least(f.lanes_from[l.lane], f.timed_from) and horizon
+            order by m.due limit 1) e),
+        (select h.due from trunkline.handover h
+         where h.queue_id = q.id and h.due >= f.handovers_from order by h.due limit 1),
+        f.next_lapse,
+        -- A receive keeps the floor current, and so keeps this function cheap.
+        f.next_sweep
+    ) into soonest;
+    if q.rate_limit is not null then
+        soonest := greatest(soonest, trunkline._rate_opens(q, at));
+    end if;
+    return case when soonest <= horizon then soonest end;
+end $$;
+
+-- Asks for a notification on these queues for the next `within`, and returns those that may have a
+-- message in that time, each with how soon. Takes no lease and no row lock.
+create or replace function trunkline.prepare_wait(
+    queues text[], within interval default '1 second'
+) returns table (queue text, ready_in interval) language plpgsql as $$
+declare
+    horizon timestamptz := clock_timestamp() + trunkline._duration('within', within);
+    q trunkline.queue;
+    soonest timestamptz;
+begin
+    perform trunkline._length('queues', queues);
+    foreach queue in array queues loop
+        q := trunkline._queue(queue);
+        if coalesce(pg_sequence_last_value(q.bell), 0) < trunkline._microseconds(horizon) then
+            -- Half a second to spare, so that frequent polls seldom write.
+            perform setval(q.bell, trunkline._microseconds(horizon) + 500000);
+        end if;
+        soonest := trunkline._next_available(q, horizon);
+        if soonest is not null then
+            ready_in := greatest(soonest, clock_timestamp()) - clock_timestamp();
+            ready_in := greatest(ready_in, interval '0');
+            return next;
+        end if;
+    end loop;
+end $$;

@@ -1,0 +1,30 @@
+-- Installs Trunkline, schema version {version}. Run it as the owner of the database.
+-- It is one statement, so it is atomic, and it may be run again or by several at once.
+do $install$
+declare
+    installed integer;
+    checking text := current_setting('check_function_bodies');
+begin
+if current_setting('server_version_num')::integer < 140000 then
+    raise exception using errcode = 'TL006', message = 'Trunkline needs PostgreSQL 14 or later';
+end if;
+perform pg_advisory_xact_lock(hashtextextended('trunkline.install', 0));
+
+if not exists (select from pg_tables t
+               where t.schemaname = 'trunkline' and t.tablename = 'installation') then
+{tables}
+    insert into trunkline.installation values ({version});
+end if;
+
+select i.schema_version into installed from trunkline.installation i;
+if installed <> {version} then
+    raise exception using errcode = 'TL006', message = format(
+        'The database has Trunkline schema version %s, and this is version {version}.', installed);
+end if;
+
+-- The functions call each other, in no order.
+perform set_config('check_function_bodies', 'off', true);
+{functions}
+{finish}
+perform set_config('check_function_bodies', checking, true);
+end $install$;

@@ -1,0 +1,214 @@
+-- Today's tables and their invariants. docs/design.md says how they work together.
+
+create schema if not exists trunkline;
+
+create table trunkline.installation (
+    schema_version integer primary key
+);
+
+-- Senders and receivers only read this row, so it is never a point of contention.
+create table trunkline.queue (
+    id integer generated always as identity primary key,
+    name text collate "C" not null unique,
+    created_at timestamptz not null default now(),
+    store smallint not null,  -- the partition of trunkline.message that holds its messages
+    ids regclass,             -- the sequence of its message ids
+    bell regclass,            -- a sequence that holds the time until which a consumer waits
+    lease interval not null default '30 seconds',
+    max_attempts integer default 10,
+    backoff interval not null default '1 second',
+    max_backoff interval not null default '1 hour',
+    dead_letter_queue_id integer references trunkline.queue on delete set null,
+    dead_letters_block_key boolean not null default false,
+    dedupe_window interval not null default '0',
+    max_leased integer,
+    rate_limit integer,
+    rate_period interval not null default '1 second',
+    archive boolean not null default false,
+    retention interval,
+    paused boolean not null default false
+);
+
+create index queue_dead_letter_queue on trunkline.queue (dead_letter_queue_id)
+    where dead_letter_queue_id is not null;
+
+-- A live message is in exactly one of three places.
+--
+--   express  track 0. Sent with no delay, key, dedupe key, priority or ttl. The primary key is its
+--            only index entry, and its first lease is a HOT update. Any later change moves it to
+--            a timed lane, and nothing moves back.
+--   timed    track 1, with a lane: for each priority, one lane for fresh messages and one for
+--            those that wait or come back. It is available from `due`, which under a lease equals
+--            `leased_until`.
+--   parked   track 1, with no lane. It waits behind an earlier message of its key.
+--
+-- A writer takes its transaction id before it draws an id or reads the clock for `due`, and never
+-- writes a `due` earlier than that reading. The floor depends on both.
+create table trunkline.message (
+    id bigint not null,
+    sent_at timestamptz not null,
+    due timestamptz,
+    leased_until timestamptz,  -- set from a delivery until it is settled, even once it has lapsed
+    receipt bigint,            -- the time of the last delivery in microseconds; it only grows
+    expires_at timestamptz,
+    queue_id integer not null,
+    attempt integer not null default 0,
+    store smallint not null,
+    track smallint not null,
+    lane smallint,
+    priority smallint not null,
+    slot smallint,             -- its place, from 1, among the messages that hold its key
+    consumer text,
+    key text collate "C",
+    dedupe text collate "C",
+    errors jsonb,
+    headers jsonb,
+    body json not null,
+    primary key (queue_id, track, store, id)
+) partition by list (store);
+
+-- These are partial, so that an express message pays for none and no lookup by id can choose one.
+create index message_timed on trunkline.message (lane, queue_id, due, id)
+    where lane is not null;
+create index message_key on trunkline.message (queue_id, key, id)
+    where key is not null;
+create unique index message_key_holder on trunkline.message (queue_id, store, key, slot)
+    where slot is not null;
+create index message_expiry on trunkline.message (expires_at)
+    where expires_at is not null;
+
+-- Where claims start, so that they never walk over dead index entries. Rows are appended and read
+-- newest first. Each is true by itself, and all may be deleted at any time. See floor.sql.
+create table trunkline.floor (
+    queue_id integer not null,
+    serial bigint generated always as identity,
+    server_start timestamptz not null,
+    marked_id bigint not null,          -- the next id when the row was written
+    marked_at timestamptz not null,     -- the clock when the row was written
+    reached bigint not null,            -- how far claims had come on the express lane
+    express_from bigint not null,
+    timed_from timestamptz not null,    -- no timed lane starts later than this
+    lanes_from timestamptz[],           -- each timed lane's start; null if all were drained
+    handovers_from timestamptz not null,
+    next_lapse timestamptz not null,    -- the first lease watch that may still cover a message
+    next_sweep timestamptz not null,
+    open_xids xid8[],                   -- transactions that may yet uncover entries below,
+    open_ids bigint[],                  -- each with the lowest express id
+    open_dues timestamptz[],            -- and the earliest due time that it can uncover
+    primary key (queue_id, serial)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
+        vacuum_truncate = false);
+
+-- Express leases that the floor has passed: those from first_id to last_id that lapse at `due`.
+create table trunkline.lease_watch (
+    queue_id integer not null,
+    due timestamptz not null,
+    serial bigint generated always as identity,
+    first_id bigint not null,
+    last_id bigint not null,
+    primary key (queue_id, due, serial)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
+        vacuum_truncate = false);
+
+-- Keys whose turn may have passed to a parked message. See keys.sql.
+create table trunkline.handover (
+    queue_id integer not null,
+    due timestamptz not null,
+    serial bigint generated always as identity,
+    keys text[] not null,
+    primary key (queue_id, due, serial)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
+        vacuum_truncate = false);
+
+-- One row for each claim on a queue that has a limit, kept for the rate period. See limits.sql.
+create table trunkline.admission (
+    queue_id integer not null,
+    at timestamptz not null,
+    total_before bigint not null,
+    total_after bigint not null,
+    leased_ids bigint[],  -- on the newest row: the messages that may still be leased
+    primary key (queue_id, at)
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
+        vacuum_truncate = false);
+
+create table trunkline.dedupe (
+    queue_id integer not null,
+    key text collate "C" not null,
+    id bigint not null,
+    until timestamptz,  -- null while the message is live
+    constraint dedupe_pkey primary key (queue_id, key)
+) with (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+
+create index dedupe_until on trunkline.dedupe (until) where until is not null;
+
+create table trunkline.dead_letter (
+    queue_id integer not null,
+    id bigint not null,
+    sent_at timestamptz not null,
+    died_at timestamptz not null,
+    receipt bigint,
+    leased_until timestamptz,  -- set if it died unsettled, so that a late ack still counts
+    attempt integer not null,
+    priority smallint not null,
+    reason text not null check (reason in ('exhausted', 'rejected', 'expired')),
+    key text collate "C",
+    errors jsonb not null,
+    headers jsonb,
+    body json not null,
+    primary key (queue_id, id)
+);
+
+create index dead_letter_key on trunkline.dead_letter (queue_id, key, id) where key is not null;
+
+-- A period is one partition of the archive: what the queues with one retention archived from
+-- opened_at until the next period for that retention opened. The newest has no end, so
+-- archiving never depends on upkeep.
+create table trunkline.archive_period (
+    opened_at timestamptz primary key,
+    retention interval,
+    partition regclass not null
+);
+
+create table trunkline.archive (
+    id bigint not null,
+    period timestamptz not null,
+    sent_at timestamptz not null,
+    archived_at timestamptz not null,
+    receipt bigint,
+    available_at timestamptz,
+    queue_id integer not null,
+    attempt integer not null,
+    priority smallint not null,
+    key text collate "C",
+    errors jsonb,
+    headers jsonb,
+    body json not null,
+    primary key (queue_id, id, period)
+) partition by list (period);
+
+create index archive_time on trunkline.archive (queue_id, archived_at);
+
+-- `prefix` is the pattern's words before its first wildcard, and `words` all that are not wildcards.
+create table trunkline.binding (
+    prefix text collate "C" not null,
+    pattern text collate "C" not null,
+    queue_id integer not null references trunkline.queue on delete cascade,
+    words text[] not null,
+    regex text,  -- null if the pattern has no wildcard
+    created_at timestamptz not null default now(),
+    constraint binding_pkey primary key (queue_id, pattern)
+);
+
+create index binding_prefix on trunkline.binding (prefix);
+
+create type trunkline.delivery as (
+    id bigint,
+    receipt bigint,
+    attempt integer,
+    body json,
+    headers jsonb,
+    key text,
+    priority smallint,
+    sent_at timestamptz,
+    leased_until timestamptz
+);
