@@ -29,6 +29,8 @@ class CommandError(TrunklineError):
 
 def resolve_dsn(option: str | None) -> str:
     """The DSN from `--dsn` or the environment, untouched. Empty leaves it to libpq's variables."""
+    from trunkline.drivers.psycopg_common import check_dsn
+
     if option == "":  # probably an unset shell variable, so the fallbacks may be the wrong database
         raise CommandError("--dsn is empty.")
     sources = {
@@ -39,34 +41,13 @@ def resolve_dsn(option: str | None) -> str:
     for source, dsn in sources.items():
         if not dsn:
             continue
-        if not _is_well_formed(dsn):
-            raise CommandError(
-                f"{source} is not a PostgreSQL DSN. Write postgresql://user@host:5432/database, "
-                "and percent-encode any @, / or % in a password."
-            )
+        check_dsn(dsn, source)
         return dsn
     if any(os.environ.get(name) for name in _LIBPQ_VARIABLES):
         return ""
     raise CommandError(
         "No database is named. Pass --dsn postgresql://user@host/database, or set TRUNKLINE_DSN, "
         "DATABASE_URL or libpq's PG* variables. `trunkline dev` runs a local one."
-    )
-
-
-def _is_well_formed(dsn: str) -> bool:
-    """Checked here because libpq's own complaints quote the DSN, password and all."""
-    import psycopg
-    from psycopg.conninfo import conninfo_to_dict
-
-    try:
-        parts = conninfo_to_dict(dsn)
-    except (psycopg.ProgrammingError, UnicodeError):
-        return False
-    # An unescaped @ or / makes libpq take part of the password for the host or the port.
-    hosts = str(parts.get("host", "")).split(",")
-    ports = str(parts.get("port", "")).split(",")
-    return all(host.startswith(("/", "@")) or "@" not in host for host in hosts) and all(
-        port.isdecimal() or not port for port in ports
     )
 
 

@@ -1,0 +1,112 @@
+"""Bodies to and from JSON."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from trunkline.errors import BatchTooLarge, BodyTooLarge, InvalidArgument, InvalidBody
+
+# The engine enforces these too. Checking here saves sending what it would refuse.
+MAX_BODY_BYTES = 8 << 20
+MAX_BATCH_BYTES = 256 << 20
+MAX_BATCH_MESSAGES = 10_000
+
+
+def _is_pydantic(kind: object) -> bool:
+    return hasattr(kind, "model_validate_json")
+
+
+def _encode_other(value: Any) -> msgspec.Raw:
+    if not _is_pydantic(type(value)):
+        raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    return msgspec.Raw(value.model_dump_json(by_alias=True))
+
+
+def _decode_other(kind: Any, value: object) -> object:
+    if not _is_pydantic(kind):
+        raise TypeError(f"{kind.__name__} cannot be read from JSON")
+    return kind.model_validate_json(_encode(value))
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+decode_json: Callable[[str | bytes], Any] = msgspec.json.Decoder().decode
+
+
+def _refuse_non_finite(value: object) -> None:
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ValueError(f"JSON has no way to write {value}")
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _refuse_non_finite(item)
+
+
+def _encode_exactly(value: object) -> bytes:
+    """msgspec writes NaN and infinity as null, which would deliver something else than was sent."""
+    document = _encode(value)
+    if b"null" in document and decode_json(document) != value:
+        _refuse_non_finite(
+            msgspec.to_builtins(
+                value, enc_hook=lambda other: getattr(other, "model_dump", lambda: None)()
+            )
+        )
+    return document
+
+
+def encode_object(argument: str, value: Mapping[str, Any] | None) -> str | None:
+    """Headers or a filter as JSON text."""
+    try:
+        if value is None:
+            return None
+        return _encode_exactly(dict(value) if isinstance(value, Mapping) else value).decode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidArgument(f"{argument} cannot be written as JSON: {error}") from None
+
+
+class Codec:
+    """Writes and reads the bodies of one type, or of any JSON type."""
+
+    def __init__(self, kind: Any = None) -> None:
+        self._kind = kind
+        self.decode: Callable[[str | bytes], Any]
+        if kind is None:
+            self.decode = decode_json
+        elif _is_pydantic(kind):
+            self.decode = kind.model_validate_json
+        else:
+            self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_other).decode
+
+    def encode(self, body: object) -> bytes:
+        """Refuses a body that its consumer could not read."""
+        try:
+            document = _encode_exactly(body)
+            if self._kind is not None and type(body) is not self._kind:
+                self.decode(document)
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise InvalidBody(f"the body cannot be sent: {error}") from None
+        if len(document) > MAX_BODY_BYTES:
+            raise BodyTooLarge(f"a body takes at most 8 MiB, got {len(document)} bytes")
+        return document
+
+    def encode_batch(self, bodies: Iterable[object]) -> list[bytes]:
+        if isinstance(bodies, str | bytes | Mapping):
+            raise InvalidArgument(f"bodies must be a list of bodies, got {type(bodies).__name__}")
+        documents: list[bytes] = []
+        size = 0
+        for position, body in enumerate(bodies):
+            try:
+                document = self.encode(body)
+            except (InvalidBody, BodyTooLarge) as error:
+                raise type(error)(f"bodies[{position}]: {error}") from None
+            size += len(document)
+            if position == MAX_BATCH_MESSAGES:
+                raise BatchTooLarge("bodies: a call takes at most 10000 messages")
+            if size > MAX_BATCH_BYTES:
+                raise BatchTooLarge("a batch takes at most 256 MiB")
+            documents.append(document)
+        return documents
+
+
+UNTYPED = Codec()

@@ -1,0 +1,113 @@
+"""What the sync and async psycopg drivers share: parameters, errors and connection checks."""
+
+from collections.abc import Callable, Sequence
+from struct import Struct
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg import pq
+from psycopg.adapt import Dumper
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool.base import BasePool
+
+from trunkline.drivers import Statement
+from trunkline.errors import BY_SQLSTATE, InvalidArgument, InvalidBody
+
+# A statement that is its own transaction had no effect when it ends in one of these.
+RETRYABLE = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+
+_array_header = Struct("!iiIii").pack
+_length = Struct("!i").pack
+
+
+class JsonArray(list[bytes]):
+    """JSON documents in UTF-8, to be sent as a json[]."""
+
+
+class JsonArrayDumper(Dumper):
+    """Writes the binary form, which needs no escaping and so is several times faster."""
+
+    format = pq.Format.BINARY
+    oid = psycopg.adapters.types["json"].array_oid
+    _item_oid = psycopg.adapters.types["json"].oid
+
+    def dump(self, obj: list[bytes]) -> bytes:
+        if self.connection and (encoding := self.connection.info.encoding) != "utf-8":
+            obj = [document.decode().encode(encoding) for document in obj]
+        parts = [_array_header(1, 0, self._item_oid, len(obj), 1)] * (2 * len(obj) + 1)
+        parts[1::2] = map(_length, map(len, obj))
+        parts[2::2] = obj
+        return b"".join(parts)
+
+
+def _bigints(numbers: list[int]) -> str:
+    return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"
+
+
+_ADAPTERS: dict[str, Callable[[Any], object]] = {
+    "json": bytes.decode,
+    "json[]": JsonArray,
+    "bigint[]": _bigints,
+}
+
+
+def adapt(statement: Statement, values: Sequence[Any]) -> list[Any]:
+    return [
+        _ADAPTERS[kind](value) if kind in _ADAPTERS else value
+        for kind, value in zip(statement.types, values, strict=True)
+    ]
+
+
+def translate(error: psycopg.Error | UnicodeError) -> Exception:
+    """The Trunkline error for a refusal, or else the driver's own."""
+    if isinstance(error, UnicodeError):
+        return InvalidArgument(f"an argument is not valid text: {error}")
+    cause = " ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
+    if kind := BY_SQLSTATE.get(error.sqlstate or ""):
+        return kind(cause)
+    if isinstance(error, psycopg.errors.StatementTooComplex):
+        return InvalidBody("the JSON is nested too deeply")
+    if isinstance(error, psycopg.DataError):
+        return InvalidArgument(cause or str(error))
+    return error
+
+
+def check_dsn(dsn: str, source: str = "The string") -> None:
+    """Refuse a malformed DSN here, because libpq's own complaints quote it, password and all."""
+    try:
+        parts = conninfo_to_dict(dsn)
+    except (psycopg.ProgrammingError, UnicodeError):
+        parts = {"port": "malformed"}
+    # An unescaped @ or / makes libpq take part of the password for the host or the port.
+    hosts = str(parts.get("host", "")).split(",")
+    ports = str(parts.get("port", "")).split(",")
+    if any("@" in host and not host.startswith(("/", "@")) for host in hosts) or any(
+        port and not port.isdecimal() for port in ports
+    ):
+        raise InvalidArgument(
+            f"{source} is not a PostgreSQL DSN. Write postgresql://user@host:5432/database, "
+            "and percent-encode any @, / or % in a password."
+        ) from None
+
+
+def is_alive(connection: psycopg.BaseConnection[Any]) -> bool:
+    """Whether the server still holds an idle connection open. Takes no round trip."""
+    try:
+        connection.pgconn.consume_input()  # the server's last words
+        connection.pgconn.consume_input()  # and then the end of the stream
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
+def is_idle(connection: psycopg.BaseConnection[Any]) -> bool:
+    return connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
+
+
+def wrong_source(client: str, source: object) -> InvalidArgument:
+    kind = type(source).__name__
+    if isinstance(source, psycopg.BaseConnection | BasePool):
+        other = "Client" if client == "AsyncClient" else "AsyncClient"
+        return InvalidArgument(f"{client} cannot use a psycopg {kind}. Use {other} for that.")
+    return InvalidArgument(f"{client} takes a DSN, or a psycopg connection or pool. Got {kind}.")

@@ -1,0 +1,167 @@
+"""Queues and messages, as a program sees them."""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from types import TracebackType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+import msgspec
+
+from trunkline.codec import UNTYPED, Codec, decode_json
+from trunkline.errors import InvalidArgument, InvalidBody
+
+if TYPE_CHECKING:
+    from psycopg import AsyncConnection, Connection
+
+T = TypeVar("T")
+Duration = timedelta | float
+"""A timedelta, or seconds."""
+
+
+class QueueOptions(TypedDict, total=False):
+    """A queue's options. None switches off a limit, a dead-letter queue or a retention."""
+
+    lease: Duration
+    max_attempts: int | None
+    backoff: Duration
+    max_backoff: Duration
+    dead_letter_queue: "Queue[Any] | str | None"
+    dead_letters_block_key: bool
+    dedupe_window: Duration
+    max_leased: int | None
+    rate_limit: int | None
+    rate_period: Duration
+    archive: bool
+    retention: Duration | None
+
+
+class NewQueueOptions(QueueOptions, total=False):
+    """The options of a new queue. Its storage cannot change later."""
+
+    storage: Literal["shared", "unlogged", "dedicated"]
+
+
+class SendOptions(TypedDict, total=False):
+    """What every way of sending accepts."""
+
+    headers: Mapping[str, Any] | None
+    delay: Duration | None
+    deliver_at: datetime | None
+    key: str | None
+    priority: int | None
+    ttl: Duration | None
+
+
+def check_options(given: Mapping[str, object], known: Any) -> None:
+    """Refuse a keyword that the TypedDict `known` does not have, as a plain signature would."""
+    if not given.keys() <= known.__optional_keys__:
+        raise TypeError(
+            f"unknown option {min(given.keys() - known.__optional_keys__)!r}; "
+            f"the options are {', '.join(known.__annotations__)}"
+        )
+
+
+class Queue(Generic[T]):
+    """A queue's name, the type of its bodies, and the options that `create_queue` gives it."""
+
+    @overload
+    def __init__(self: "Queue[Any]", name: str, **options: Unpack[NewQueueOptions]) -> None: ...
+    @overload
+    def __init__(self, name: str, type: type[T], **options: Unpack[NewQueueOptions]) -> None: ...
+    def __init__(self, name: str, type: Any = None, **options: Unpack[NewQueueOptions]) -> None:
+        check_options(options, NewQueueOptions)
+        self.name = name
+        self.type = type
+        self.options = options
+        self.codec = UNTYPED if type is None else Codec(type)
+
+    def __repr__(self) -> str:
+        return f"Queue({self.name!r})"
+
+
+class Transaction(Protocol):
+    """What `Message.transaction` returns: `async with` in an async handler, else `with`."""
+
+    def __enter__(self) -> "Connection[Any]": ...
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None: ...
+    async def __aenter__(self) -> "AsyncConnection[Any]": ...
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None: ...
+
+
+class Origin(msgspec.Struct):
+    """What the messages from one queue and one consumer have in common."""
+
+    queue: str
+    decode: Callable[[str], Any]
+    transaction: "Callable[[Message[Any]], Transaction] | None" = None
+
+
+class Message(msgspec.Struct, Generic[T], eq=False):
+    """One delivery of a message."""
+
+    _origin: Origin
+    id: int
+    receipt: int
+    attempt: int
+    raw_body: str
+    _headers: Any
+    key: str | None
+    priority: int
+    _sent_at: float
+    _leased_until: float
+    _body: Any = msgspec.UNSET
+    _acked: bool = False
+    lease_lost: bool = False
+    """Set by a worker that failed to renew the lease. The message may be running elsewhere."""
+
+    @property
+    def body(self) -> T:
+        """The decoded body. One that cannot be decoded raises InvalidBody here, and only here."""
+        body: T = self._body
+        if body is msgspec.UNSET:
+            try:
+                body = self._body = self._origin.decode(self.raw_body)
+            except Exception as error:  # a user's own validator can raise anything
+                raise InvalidBody(f"message {self.id} cannot be decoded: {error}") from error
+        return body
+
+    @property
+    def headers(self) -> dict[str, Any]:
+        if not isinstance(self._headers, dict):
+            self._headers = decode_json(self._headers or "{}")
+        headers: dict[str, Any] = self._headers
+        return headers
+
+    @property
+    def queue(self) -> str:
+        return self._origin.queue
+
+    @property
+    def sent_at(self) -> datetime:
+        return datetime.fromtimestamp(self._sent_at, UTC)
+
+    def transaction(self) -> Transaction:
+        """In a handler: a connection whose writes commit together with this message's ack."""
+        if self._origin.transaction is None:
+            raise InvalidArgument(
+                "transaction() is for a worker's handlers. Elsewhere, call "
+                "Client(connection).ack(message) inside your own transaction."
+            )
+        return self._origin.transaction(self)
+
+    def __repr__(self) -> str:
+        return f"Message(queue={self.queue!r}, id={self.id}, attempt={self.attempt})"

@@ -1,0 +1,106 @@
+"""What the inspecting calls return. Each field is a column of the SQL function's result."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import msgspec
+
+from trunkline.codec import decode_json
+from trunkline.errors import InvalidBody
+
+State = Literal["ready", "delayed", "leased", "blocked"]
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A row of a result."""
+
+
+class QueueInfo(Record, frozen=True):
+    name: str
+    lease: timedelta
+    max_attempts: int | None
+    backoff: timedelta
+    max_backoff: timedelta
+    dead_letter_queue: str | None
+    dead_letters_block_key: bool
+    dedupe_window: timedelta
+    max_leased: int | None
+    rate_limit: int | None
+    rate_period: timedelta
+    archive: bool
+    retention: timedelta | None
+    storage: str
+    paused: bool
+    created_at: datetime
+
+
+class Stats(Record, frozen=True):
+    name: str
+    ready: int
+    delayed: int
+    leased: int
+    blocked: int
+    dead: int
+    oldest_age: timedelta | None
+    sent: int
+    estimated: bool
+
+
+class StoredMessage(Record, frozen=True):
+    """A message that is looked at, not received. Its body is plain JSON, whatever its type."""
+
+    id: int
+    raw_body: str
+    headers: dict[str, Any]
+    key: str | None
+    priority: int
+    attempt: int
+    errors: list[dict[str, Any]]
+    sent_at: datetime
+
+    @property
+    def body(self) -> Any:
+        try:
+            return decode_json(self.raw_body)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InvalidBody(f"message {self.id} cannot be decoded: {error}") from None
+
+
+class LiveMessage(StoredMessage, frozen=True):
+    state: State
+    available_at: datetime
+    expires_at: datetime | None
+
+
+class DeadLetter(StoredMessage, frozen=True):
+    reason: Literal["exhausted", "rejected", "expired"]
+    died_at: datetime
+
+
+class ArchivedMessage(StoredMessage, frozen=True):
+    archived_at: datetime
+
+
+class Explanation(Record, frozen=True):
+    state: State | Literal["dead", "archived", "gone", "unknown"]
+    summary: str
+    attempt: int | None
+    max_attempts: int | None
+    consumer: str | None
+    leased_until: datetime | None
+    behind: int | None
+    next_run_at: datetime | None
+    expires_at: datetime | None
+    errors: list[dict[str, Any]]
+
+
+class Binding(Record, frozen=True):
+    queue_name: str
+    pattern: str
+    created_at: datetime
+
+
+class UpkeepTask(Record, frozen=True):
+    task: str
+    done: int
+    more: bool

@@ -1,0 +1,6 @@
+"""The worker: runs handlers for the messages of one or more queues."""
+
+from trunkline.worker.app import Worker
+from trunkline.worker.outcomes import Reject, Retry
+
+__all__ = ["Reject", "Retry", "Worker"]

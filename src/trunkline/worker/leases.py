@@ -1,0 +1,93 @@
+"""Renewing leases, in a thread so that it goes on while a handler blocks the event loop."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import repeat
+from time import monotonic
+from typing import Any
+
+from trunkline.client import Client
+from trunkline.codec import MAX_BATCH_MESSAGES
+from trunkline.models import Message
+from trunkline.worker.outcomes import logger
+
+OnLost = Callable[[list[Message[Any]]], None]
+
+_SHORTEST_PAUSE = 0.01
+
+
+@dataclass(eq=False)
+class _Batch:
+    """Messages that were leased together, and so are renewed together."""
+
+    seconds: float
+    renew_at: float
+    on_lost: OnLost
+
+
+class Leases:
+    """Renews each held lease once a third of it has passed, which leaves time to try again."""
+
+    def __init__(self, dsn: str) -> None:
+        self._client = Client(dsn)
+        self._held: dict[Message[Any], _Batch] = {}
+        self._wake_at = 0.0
+        self._changed = threading.Event()
+        self._stopped = False
+        threading.Thread(target=self._run, name="trunkline-leases", daemon=True).start()
+
+    def hold(self, messages: list[Message[Any]], asked_at: float, on_lost: OnLost) -> None:
+        """Renew these until they are dropped. `on_lost` is called in the renewing thread."""
+        seconds = max(messages[0]._leased_until - messages[0].receipt / 1e6, 3 * _SHORTEST_PAUSE)
+        batch = _Batch(seconds, asked_at + seconds / 3, on_lost)
+        self._held.update(zip(messages, repeat(batch)))
+        if batch.renew_at < self._wake_at:
+            self._changed.set()
+
+    def drop(self, messages: Iterable[Message[Any]]) -> None:
+        forget = self._held.pop
+        for message in messages:
+            forget(message, None)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._changed.set()
+
+    def _run(self) -> None:
+        with self._client:
+            while not self._stopped:
+                self._changed.clear()
+                self._wake_at = float("inf")  # a lease that is added during this round must be seen
+                now = monotonic()
+                held = self._held.copy()
+                due: dict[tuple[OnLost, float], list[Message[Any]]] = defaultdict(list)
+                for message, batch in held.items():
+                    if batch.renew_at <= now:
+                        due[batch.on_lost, round(batch.seconds, 3)].append(message)
+                for (on_lost, seconds), messages in due.items():
+                    pause = seconds / 3 if self._renew(messages, seconds, on_lost) else seconds / 20
+                    for message in messages:
+                        held[message].renew_at = now + pause
+                self._wake_at = min((b.renew_at for b in set(held.values())), default=now + 1)
+                self._changed.wait(max(self._wake_at - monotonic(), _SHORTEST_PAUSE))
+
+    def _renew(self, messages: list[Message[Any]], seconds: float, on_lost: OnLost) -> bool:
+        """Returns whether the database answered."""
+        renewed: set[int] = set()
+        try:
+            for start in range(0, len(messages), MAX_BATCH_MESSAGES):
+                part = messages[start : start + MAX_BATCH_MESSAGES]
+                renewed.update(self._client.extend_batch(part, lease=seconds))
+        except Exception as error:
+            logger.warning("Could not renew leases: %r", error)
+            return False
+        # A message that was settled meanwhile has a stale receipt too, but nothing is lost.
+        lost = [m for m in messages if m.id not in renewed and m in self._held and not m._acked]
+        self.drop(lost)
+        for message in lost:
+            message.lease_lost = True
+        if lost and not self._stopped:
+            on_lost(lost)
+        return True
