@@ -64,7 +64,7 @@ def admin_dsn(server, dsn):
 
 @pytest.fixture
 def connect(dsn):
-    """Opens autocommit connections to the test's database. Call `.begin()` on one to hold it open."""
+    """Opens autocommit connections to the database. Call `.begin()` on one to hold it open."""
     with ExitStack() as stack:
         yield lambda: stack.enter_context(Sql(dsn))
 

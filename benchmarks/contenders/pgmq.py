@@ -8,7 +8,6 @@ from typing import Any
 
 import asyncpg
 import msgspec
-import orjson
 import psycopg
 from pgmq import AsyncPGMQueue, Message, PGMQueue, install
 from psycopg.types.json import Jsonb
@@ -23,7 +22,7 @@ LOOP_BATCH = 1_000
 
 class Job(msgspec.Struct, gc=False):
     id: int
-    body: Body
+    body: str  # an empty handler does not read it, and Trunkline would not decode it either
 
 
 class Pgmq(ClientContender):
@@ -82,7 +81,7 @@ class Pgmq(ClientContender):
                 await asyncio.sleep(POLL)
                 continue
             for msg_id, message in rows:
-                await handler(Job(msg_id, orjson.loads(message)))
+                await handler(Job(msg_id, message))
             await conn.execute(
                 "select count(*) from pgmq.delete($1, $2::bigint[])",
                 QUEUE,

@@ -39,7 +39,10 @@ class Trunkline(ClientContender):
         return await self.client.send_batch(QUEUE, bodies, delay=delay)
 
     async def receive(self, count: int, lease: int | None = None) -> list[Message]:
-        return await self.client.receive(QUEUE, count, lease=lease)
+        messages = await self.client.receive(QUEUE, count, lease=lease)
+        for message in messages:
+            message.body  # noqa: B018  # decoded on first use, where PGMQ's client decodes at once
+        return messages
 
     async def ack(self, message: Message) -> None:
         await self.client.ack(message)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,6 +13,9 @@ from trunkline.errors import BatchTooLarge, BodyTooLarge, InvalidArgument, Inval
 MAX_BODY_BYTES = 8 << 20
 MAX_BATCH_BYTES = 256 << 20
 MAX_BATCH_MESSAGES = 10_000
+
+_STRIDE = 100  # bodies encoded between two checks of the batch's size
+_UNWRITABLE = (TypeError, ValueError, RecursionError, msgspec.MsgspecError)
 
 
 def _is_pydantic(kind: object) -> bool:
@@ -79,34 +83,53 @@ class Codec:
             self.decode = msgspec.json.Decoder(kind, dec_hook=_decode_other).decode
 
     def encode(self, body: object) -> bytes:
-        """Refuses a body that its consumer could not read."""
+        """A body that is not an instance of the queue's type must at least decode as one."""
         try:
             document = _encode_exactly(body)
             if self._kind is not None and type(body) is not self._kind:
                 self.decode(document)
-        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        except _UNWRITABLE as error:
             raise InvalidBody(f"the body cannot be sent: {error}") from None
         if len(document) > MAX_BODY_BYTES:
             raise BodyTooLarge(f"a body takes at most 8 MiB, got {len(document)} bytes")
         return document
 
     def encode_batch(self, bodies: Iterable[object]) -> list[bytes]:
-        if isinstance(bodies, str | bytes | Mapping):
+        if isinstance(bodies, str | bytes | Mapping) or not isinstance(bodies, Iterable):
             raise InvalidArgument(f"bodies must be a list of bodies, got {type(bodies).__name__}")
+        bodies = list(islice(bodies, MAX_BATCH_MESSAGES + 1))
+        if len(bodies) > MAX_BATCH_MESSAGES:
+            raise BatchTooLarge("bodies: a call takes at most 10000 messages")
         documents: list[bytes] = []
         size = 0
-        for position, body in enumerate(bodies):
-            try:
-                document = self.encode(body)
-            except (InvalidBody, BodyTooLarge) as error:
-                raise type(error)(f"bodies[{position}]: {error}") from None
-            size += len(document)
-            if position == MAX_BATCH_MESSAGES:
-                raise BatchTooLarge("bodies: a call takes at most 10000 messages")
+        for start in range(0, len(bodies), _STRIDE):
+            part = bodies[start : start + _STRIDE]
+            encoded = self._encode_plain(part) or [
+                self._encode_at(position, body) for position, body in enumerate(part, start)
+            ]
+            size += sum(map(len, encoded))
             if size > MAX_BATCH_BYTES:
                 raise BatchTooLarge("a batch takes at most 256 MiB")
-            documents.append(document)
+            documents += encoded
         return documents
+
+    def _encode_plain(self, bodies: list[object]) -> list[bytes] | None:
+        """Encode with no Python call for each body, unless one of them needs a closer look."""
+        try:
+            documents = list(map(_encode, bodies))
+        except _UNWRITABLE:
+            return None
+        joined = b",".join(documents)
+        plain = len(joined) <= MAX_BODY_BYTES and b"null" not in joined
+        if plain and (self._kind is None or set(map(type, bodies)) == {self._kind}):
+            return documents
+        return None
+
+    def _encode_at(self, position: int, body: object) -> bytes:
+        try:
+            return self.encode(body)
+        except (InvalidBody, BodyTooLarge) as error:
+            raise type(error)(f"bodies[{position}]: {error}") from None
 
 
 UNTYPED = Codec()

@@ -28,6 +28,11 @@ Duration = timedelta | float
 """A timedelta, or seconds."""
 
 
+_POSTGRES_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+UNDECODED = object()
+UNDECODABLE = object()
+
+
 class QueueOptions(TypedDict, total=False):
     """A queue's options. None switches off a limit, a dead-letter queue or a retention."""
 
@@ -110,7 +115,7 @@ class Origin(msgspec.Struct):
     transaction: "Callable[[Message[Any]], Transaction] | None" = None
 
 
-class Message(msgspec.Struct, Generic[T], eq=False):
+class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     """One delivery of a message."""
 
     _origin: Origin
@@ -121,9 +126,8 @@ class Message(msgspec.Struct, Generic[T], eq=False):
     _headers: Any
     key: str | None
     priority: int
-    _sent_at: float
-    _leased_until: float
-    _body: Any = msgspec.UNSET
+    _sent_at: bytes
+    _body: Any = UNDECODED
     _acked: bool = False
     lease_lost: bool = False
     """Set by a worker that failed to renew the lease. The message may be running elsewhere."""
@@ -132,10 +136,11 @@ class Message(msgspec.Struct, Generic[T], eq=False):
     def body(self) -> T:
         """The decoded body. One that cannot be decoded raises InvalidBody here, and only here."""
         body: T = self._body
-        if body is msgspec.UNSET:
+        if body is UNDECODED or body is UNDECODABLE:
             try:
                 body = self._body = self._origin.decode(self.raw_body)
             except Exception as error:  # a user's own validator can raise anything
+                self._body = UNDECODABLE
                 raise InvalidBody(f"message {self.id} cannot be decoded: {error}") from error
         return body
 
@@ -152,7 +157,7 @@ class Message(msgspec.Struct, Generic[T], eq=False):
 
     @property
     def sent_at(self) -> datetime:
-        return datetime.fromtimestamp(self._sent_at, UTC)
+        return _POSTGRES_EPOCH + timedelta(microseconds=int.from_bytes(self._sent_at, signed=True))
 
     def transaction(self) -> Transaction:
         """In a handler: a connection whose writes commit together with this message's ack."""

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from trunkline.cli import common, dev
+from trunkline.cli import common, demo, dev, install, worker
 
 app = typer.Typer(
     add_completion=False,
@@ -24,7 +24,10 @@ def trunkline() -> None:
     """A message queue that lives inside PostgreSQL."""
 
 
+app.command()(demo.demo)
 app.command()(dev.dev)
+app.command()(install.install)
+app.command()(worker.worker)
 
 
 def main() -> None:

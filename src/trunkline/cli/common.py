@@ -51,6 +51,13 @@ def resolve_dsn(option: str | None) -> str:
     )
 
 
+def forget_libpq_variables() -> None:
+    """For a command with its own server. PGHOSTADDR or PGSSLMODE would apply even to a full DSN."""
+    for name in list(os.environ):
+        if name.startswith("PG"):
+            del os.environ[name]
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that users' text cannot drive the terminal or forge a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -60,9 +67,9 @@ def is_expected(error: Exception) -> bool:
     """Whether the message says it all, and a traceback would add nothing."""
     if isinstance(error, TrunklineError):
         return True
-    import psycopg
+    from psycopg.errors import InsufficientPrivilege, OperationalError, ReadOnlySqlTransaction
 
-    return isinstance(error, psycopg.OperationalError)
+    return isinstance(error, OperationalError | InsufficientPrivilege | ReadOnlySqlTransaction)
 
 
 def describe(error: Exception) -> str:

@@ -46,20 +46,20 @@ create index queue_dead_letter_queue on trunkline.queue (dead_letter_queue_id)
 -- writes a `due` earlier than that reading. The floor depends on both.
 create table trunkline.message (
     id bigint not null,
-    sent_at timestamptz not null,
-    due timestamptz,
-    leased_until timestamptz,  -- set from a delivery until it is settled, even once it has lapsed
-    receipt bigint,            -- the time of the last delivery in microseconds; it only grows
-    expires_at timestamptz,
     queue_id integer not null,
-    attempt integer not null default 0,
     store smallint not null,
     track smallint not null,
+    leased_until timestamptz,  -- set from a delivery until it is settled, even once it has lapsed
+    receipt bigint,            -- the time of the last delivery in microseconds; it only grows
+    due timestamptz,
+    expires_at timestamptz,
     lane smallint,
-    priority smallint not null,
     slot smallint,             -- its place, from 1, among the messages that hold its key
-    consumer text,
     key text collate "C",
+    sent_at timestamptz not null,
+    attempt integer not null default 0,
+    priority smallint not null,
+    consumer text,
     dedupe text collate "C",
     errors jsonb,
     headers jsonb,
@@ -116,6 +116,7 @@ create table trunkline.handover (
     due timestamptz not null,
     serial bigint generated always as identity,
     keys text[] not null,
+    writer xid8 not null default pg_current_xact_id(),
     primary key (queue_id, due, serial)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         vacuum_truncate = false);

@@ -13,18 +13,25 @@ import psycopg
 
 from trunkline import calls
 from trunkline.async_client import AsyncClient
+from trunkline.drivers import Statement
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Queue
-from trunkline.worker.consumer import Consumer, Registration, Services
+from trunkline.worker.consumer import Consumer, Services
 from trunkline.worker.leases import Leases
 from trunkline.worker.outcomes import logger
 from trunkline.worker.recovery import TRANSIENT, Backoff
-from trunkline.worker.runners import Handler
+from trunkline.worker.runners import Handler, Registration
 from trunkline.worker.transactions import Transactions
 from trunkline.worker.wakeups import Wakeups
 
 H = TypeVar("H", bound=Handler)
 
+_LEASES = Statement(
+    "select q.lease from unnest($1::text[]) with ordinality u (name, n), "
+    "trunkline.list_queues(u.name) q order by u.n",
+    ("text[]",),
+)
+_SHORTEST_LEASE = 0.1  # a shorter one could not be renewed in time
 _UPKEEP_EVERY = 5.0
 _LAST_WORDS = 2.0  # seconds after the grace time, to release what was cancelled
 
@@ -104,8 +111,6 @@ class Worker:
     async def _serve(self, dsn: str, stopping: asyncio.Event, until_empty: bool) -> None:
         async with AsyncExitStack() as stack:
             client = await stack.enter_async_context(AsyncClient(dsn))
-            for name in self._registrations:  # a wrong DSN or name fails now, and is not retried
-                await client.describe_queue(name)
             leases = Leases(dsn)
             stack.callback(leases.stop)
             transactions = Transactions(dsn, self._max_transactions)
@@ -120,12 +125,13 @@ class Worker:
             name = f"{socket.gethostname()[:20]}:{os.getpid()}"
             services = Services(name, client._driver, leases, transactions, on_change)
             consumers = [Consumer(each, services) for each in self._registrations.values()]
+            await _read_leases(client, consumers)  # a wrong DSN or name fails now, with no retry
             for consumer in consumers:
                 wakeups.add(consumer)
 
             logger.info("Handling %s", ", ".join(map(repr, self._registrations)))
             consuming = [asyncio.create_task(consumer.run()) for consumer in consumers]
-            helpers = [stopping.wait(), wakeups.listen(), wakeups.poll(), _keep_up(client)]
+            helpers = [stopping.wait(), wakeups.listen(), wakeups.poll(), _keep_up(client, consumers)]
             if until_empty:
                 helpers.append(_until_empty(client, consumers, changed))
             helping = [asyncio.create_task(helper) for helper in helpers]
@@ -156,12 +162,22 @@ class Worker:
             await asyncio.wait(running, timeout=_LAST_WORDS)
 
 
-async def _keep_up(client: AsyncClient) -> None:
+async def _read_leases(client: AsyncClient, consumers: list[Consumer]) -> None:
+    """Give each consumer the lease that its handler asked for, or else its queue's."""
+    rows = await client._driver.run(_LEASES, [[consumer.queue for consumer in consumers]])
+    for consumer, (lease,) in zip(consumers, rows, strict=True):
+        asked = consumer.registration.lease
+        seconds = calls.seconds("lease", lease if asked is None else asked)
+        consumer.lease = max(seconds, _SHORTEST_LEASE)
+
+
+async def _keep_up(client: AsyncClient, consumers: list[Consumer]) -> None:
     """Delivery does not depend on upkeep, so its failure does not stop the worker."""
     while True:
         try:
             while any(task.more for task in await client.upkeep()):
                 await asyncio.sleep(0.05)
+            await _read_leases(client, consumers)
         except psycopg.Error as error:
             logger.warning("Upkeep failed: %r", error)
         await asyncio.sleep(_UPKEEP_EVERY)

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 from trunkline import calls
 from trunkline.drivers.psycopg_async import AsyncDriver
-from trunkline.models import Duration, Message, Origin, Queue
+from trunkline.models import Message, Origin
 from trunkline.worker.leases import Leases
 from trunkline.worker.outcomes import Outcome, logger
 from trunkline.worker.prefetch import Prefetch
 from trunkline.worker.recovery import TRANSIENT, Backoff
-from trunkline.worker.runners import Handler, TaskRunners, ThreadRunners
+from trunkline.worker.runners import Registration, TaskRunners, ThreadRunners
 from trunkline.worker.transactions import Transactions
 
 T = TypeVar("T")
@@ -24,14 +24,6 @@ _MAX_BATCH = 2000
 _OVERLAP_FROM = 200  # with a prefetch this large, a second call runs beside the first
 _LINGER = 0.01  # how long finished messages wait for company while plenty are in hand
 _HOARDING = 1.0  # prefetched messages go back when none has started for this long
-
-
-@dataclass(frozen=True)
-class Registration:
-    queue: Queue[Any] | str
-    handler: Handler
-    concurrency: int
-    lease: Duration | None
 
 
 @dataclass(frozen=True)
@@ -53,10 +45,11 @@ def _take(items: deque[T], limit: int) -> list[T]:
 
 class Consumer:
     def __init__(self, registration: Registration, services: Services) -> None:
+        self.lease = 0.0  # seconds; the worker keeps it current
         self.queue = calls.name_of(registration.queue)
         self.dry = False  # the last fetch came short, so the next waits for a wake-up
         self.received = 0
-        self._registration = registration
+        self.registration = registration
         self._services = services
         self._origin = Origin(
             self.queue, calls.codec_of(registration.queue).decode, services.transactions.begin
@@ -66,7 +59,7 @@ class Consumer:
         handler = registration.handler
         is_async = iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
         runners = TaskRunners if is_async else ThreadRunners
-        self._runners = runners(handler, registration.concurrency, self._changed.set)
+        self._runners = runners(registration, self._changed.set)
         self._prefetch = Prefetch(registration.concurrency)
         self._unsettled = 0  # received, and not yet put in a call that settles it
         self._requested = 0
@@ -133,7 +126,7 @@ class Consumer:
     def _can_overlap(self) -> bool:
         """Two calls can return out of order, which a handler that runs alone would notice."""
         busy = self._prefetch.size >= _OVERLAP_FROM and not self.dry
-        return busy and self._registration.concurrency > 1
+        return busy and self.registration.concurrency > 1
 
     async def _wait(self, lingering: bool) -> None:
         runners = self._runners
@@ -154,9 +147,9 @@ class Consumer:
         if self._stopping:
             return 0
         in_hand = self._unsettled - self._finished() + self._requested
-        window = self._registration.concurrency + self._prefetch.size
+        window = self.registration.concurrency + self._prefetch.size
         # A third of the prefetch to a call leaves the handlers work while the next is under way.
-        share = self._registration.concurrency + self._prefetch.size // 3
+        share = self.registration.concurrency + self._prefetch.size // 3
         return max(0, min(window - in_hand, share, _MAX_BATCH))
 
     def _give_back_unstarted(self) -> None:
@@ -184,6 +177,7 @@ class Consumer:
         self._requested += wanted
         self._calls += 1
         self._exchanged_at = asked_at = monotonic()
+        lease = self.lease
         wakes = self._wakes  # one that comes during the call may be for a message that it misses
         try:
             rows = await self._services.driver.run(*call)
@@ -204,7 +198,7 @@ class Consumer:
             stale += 1
         messages: list[Message[Any]] = [Message(self._origin, *row) for row in rows[stale:]]
         if messages:
-            self._accept(messages, asked_at)
+            self._accept(messages, lease, asked_at)
         if wanted:
             self.dry = len(messages) < wanted and wakes == self._wakes
         self._services.on_change(self)
@@ -216,7 +210,7 @@ class Consumer:
             "ids": [message.id for message in settled],
             "receipts": [message.receipt for message in settled],
             "max_messages": wanted,
-            "lease": self._registration.lease,
+            "lease": self.lease,
             "consumer": self._services.name,
         }
         if failed:
@@ -226,11 +220,11 @@ class Consumer:
             arguments["errors"] = nothing + [outcome.error for outcome in failed]
         return calls.build(calls.DELIVERY, "exchange", arguments)
 
-    def _accept(self, messages: list[Message[Any]], asked_at: float) -> None:
+    def _accept(self, messages: list[Message[Any]], lease: float, asked_at: float) -> None:
         self.received += len(messages)
         self._unsettled += len(messages)
         self._prefetch.observe_bodies(sum([len(m.raw_body) for m in messages]) / len(messages))
-        self._services.leases.hold(messages, asked_at, self._on_lost)
+        self._services.leases.hold(messages, lease, asked_at, self._on_lost)
         if self._stopping:
             self._runners.failed.extend(Outcome(message, "release") for message in messages)
         else:

@@ -38,9 +38,8 @@ class Leases:
         self._stopped = False
         threading.Thread(target=self._run, name="trunkline-leases", daemon=True).start()
 
-    def hold(self, messages: list[Message[Any]], asked_at: float, on_lost: OnLost) -> None:
+    def hold(self, messages: list[Message[Any]], seconds: float, asked_at: float, on_lost: OnLost) -> None:
         """Renew these until they are dropped. `on_lost` is called in the renewing thread."""
-        seconds = max(messages[0]._leased_until - messages[0].receipt / 1e6, 3 * _SHORTEST_PAUSE)
         batch = _Batch(seconds, asked_at + seconds / 3, on_lost)
         self._held.update(zip(messages, repeat(batch)))
         if batch.renew_at < self._wake_at:
@@ -65,7 +64,7 @@ class Leases:
                 due: dict[tuple[OnLost, float], list[Message[Any]]] = defaultdict(list)
                 for message, batch in held.items():
                     if batch.renew_at <= now:
-                        due[batch.on_lost, round(batch.seconds, 3)].append(message)
+                        due[batch.on_lost, batch.seconds].append(message)
                 for (on_lost, seconds), messages in due.items():
                     pause = seconds / 3 if self._renew(messages, seconds, on_lost) else seconds / 20
                     for message in messages:

@@ -6,18 +6,27 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from inspect import isawaitable
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 
 from trunkline.errors import InvalidBody
-from trunkline.models import Message
+from trunkline.models import UNDECODABLE, UNDECODED, Duration, Message, Queue
 from trunkline.worker.outcomes import Outcome, Reject, logger, outcome_of
 
 Handler = Callable[[Message[Any]], Any]
 
 _TIME_SLICE = 0.005  # for a task whose handler never awaits anything
+
+
+@dataclass(frozen=True)
+class Registration:
+    queue: Queue[Any] | str
+    handler: Handler
+    concurrency: int
+    lease: Duration | None
 
 
 class Runners(ABC):
@@ -27,14 +36,16 @@ class Runners(ABC):
     message finishes while at most `signal_below` wait, and then not until that is set again.
     """
 
-    def __init__(self, handler: Handler, concurrency: int, on_progress: Callable[[], None]) -> None:
+    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
         self.waiting: deque[Message[Any]] = deque()
         self.succeeded: deque[Message[Any]] = deque()
         self.failed: deque[Outcome] = deque()
         self.busy_seconds = 0.0
         self.signal_below = -1
-        self._handler = handler
-        self._concurrency = concurrency
+        self._handler = registration.handler
+        self._concurrency = registration.concurrency
+        # A typed body is decoded first, so that a handler never starts on one of the wrong shape.
+        self._typed = isinstance(registration.queue, Queue) and registration.queue.type is not None
         self._on_progress = on_progress
         self._context = contextvars.copy_context()
 
@@ -50,25 +61,22 @@ class Runners(ABC):
     def close(self) -> None: ...
 
     def _next(self) -> Message[Any] | None:
-        """The next message that is fit to run. Those that are not fail by themselves."""
+        """The next message that is still leased."""
         while True:
             try:
                 message = self.waiting.popleft()
             except IndexError:
                 return None
-            try:
-                message.body  # noqa: B018
-            except InvalidBody as error:
-                self.failed.append(outcome_of(message, Reject(str(error))))
-            else:
-                if not message.lease_lost:
-                    return message
-                self.failed.append(Outcome(message, "release"))
+            if not message.lease_lost:
+                return message
+            self.failed.append(Outcome(message, "release"))
 
     def _fail(self, message: Message[Any], error: BaseException) -> None:
         if message._acked:
             logger.warning("%r failed after its transaction committed", message, exc_info=error)
             self.succeeded.append(message)
+        elif isinstance(error, InvalidBody) and message._body is UNDECODABLE:
+            self.failed.append(outcome_of(message, Reject(str(error))))
         else:
             self.failed.append(outcome_of(message, error))
 
@@ -76,8 +84,8 @@ class Runners(ABC):
 class TaskRunners(Runners):
     """A task runs one message after another, because a task for each costs more than the queue."""
 
-    def __init__(self, handler: Handler, concurrency: int, on_progress: Callable[[], None]) -> None:
-        super().__init__(handler, concurrency, on_progress)
+    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
+        super().__init__(registration, on_progress)
         self._running: dict[asyncio.Task[Any], Message[Any] | None] = {}
         self._interrupted: set[asyncio.Task[Any]] = set()
         self._starting = 0
@@ -101,6 +109,8 @@ class TaskRunners(Runners):
             while message is not None:
                 self._running[task] = message
                 try:
+                    if self._typed:
+                        message.body  # noqa: B018
                     await self._handler(message)
                 except (Exception, asyncio.CancelledError) as error:
                     if task in self._interrupted and not message._acked:
@@ -109,6 +119,7 @@ class TaskRunners(Runners):
                         self._fail(message, error)
                 else:
                     self.succeeded.append(message)
+                message._body = UNDECODED  # or the collector walks every body that awaits its ack
                 now = perf_counter()
                 self.busy_seconds += now - started
                 started = now
@@ -144,8 +155,8 @@ class TaskRunners(Runners):
 class ThreadRunners(Runners):
     """Daemon threads, so that a handler that never returns cannot keep the process from exiting."""
 
-    def __init__(self, handler: Handler, concurrency: int, on_progress: Callable[[], None]) -> None:
-        super().__init__(handler, concurrency, on_progress)
+    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
+        super().__init__(registration, on_progress)
         self._loop = asyncio.get_running_loop()
         self._threads = 0
         self._idle: deque[None] = deque()
@@ -168,6 +179,8 @@ class ThreadRunners(Runners):
             while (message := self._next()) is not None:
                 started = perf_counter()
                 try:
+                    if self._typed:
+                        message.body  # noqa: B018
                     result = self._context.copy().run(self._handler, message)
                     if result is not None and isawaitable(result):
                         raise TypeError("the handler returned an awaitable: make it `async def`")
@@ -175,6 +188,7 @@ class ThreadRunners(Runners):
                     self._fail(message, error)
                 else:
                     self.succeeded.append(message)
+                message._body = UNDECODED
                 self.busy_seconds += perf_counter() - started
                 if len(self.waiting) <= self.signal_below:
                     self.signal_below = -1

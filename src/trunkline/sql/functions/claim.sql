@@ -172,6 +172,8 @@ end $$;
 -- Finds up to `wanted` messages. When only fresh express messages are available, it locks them and
 -- leaves the lease to the caller, who then has the rows to return in one statement. Otherwise
 -- `leased` is true.
+--
+-- Locking and leasing in one statement was 15% slower with two receivers, whose rows interleave.
 create or replace function trunkline._claim(
     q trunkline.queue, wanted integer, lease interval, consumer text,
     per_key integer, interleave boolean, body_filter jsonb, headers_filter jsonb,
@@ -182,6 +184,7 @@ declare
     f trunkline.floor;
     at timestamptz;
     reached bigint;
+    rivals xid[];
 begin
     if limited and not q.paused then
         wanted := trunkline._allowance(q, wanted);
@@ -195,21 +198,26 @@ begin
     leased := limited or f.lanes_from is not null or f.next_lapse <= at
               or body_filter is not null or headers_filter is not null;
     if not leased then
-        select (select m.lane from trunkline.message m
-                where m.lane = any(trunkline._lanes()) and m.queue_id = q.id and m.store = q.store
-                  and m.due between f.timed_from and at
-                order by m.lane, m.due limit 1) is not null
-            or exists (select from trunkline.handover h
-                       where h.queue_id = q.id and h.due >= f.handovers_from)
-        into leased;
-    end if;
-    if not leased then
-        select array_agg(e.ctid), min(e.id), coalesce(bool_or(e.attempt > 0), false)
-        into places, reached, leased
-        from (select m.ctid, m.id, m.attempt from trunkline.message m
-              where m.queue_id = q.id and m.track = 0 and m.store = q.store
-                and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
-              order by m.id limit wanted for update skip locked) e;
+        if wanted >= 100 then
+            -- Comparing xmax skips a rival's batch at a fifth of the cost of trying each lock.
+            rivals := array(select x::xid from trunkline._open_xids(
+                pg_current_snapshot(), pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
+        end if;
+        select p.mixed or e.lapsed, e.places, e.first into leased, places, reached
+        from (select (select m.lane from trunkline.message m
+                      where m.lane = any(trunkline._lanes()) and m.queue_id = q.id
+                        and m.store = q.store and m.due between f.timed_from and at
+                      order by m.lane, m.due limit 1) is not null
+                  or exists (select from trunkline.handover h
+                             where h.queue_id = q.id and h.due >= f.handovers_from) as mixed
+              offset 0) p,
+        lateral (
+            select array_agg(l.ctid) as places, min(l.id) as first, count(l.leased_until) > 0 as lapsed
+            from (select m.ctid, m.id, m.leased_until from trunkline.message m
+                  where not p.mixed and m.queue_id = q.id and m.track = 0 and m.store = q.store
+                    and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
+                    and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
+                  order by m.id limit wanted for update skip locked) l) e;
     end if;
 
     if leased then
@@ -221,7 +229,7 @@ begin
             ), cardinality(places));
         end if;
         if f.timed_from < at - interval '10 milliseconds' then
-            perform trunkline._raise_floor(q, f, null);
+            perform trunkline._raise_floor(q, f, f.express_from);
         end if;
     elsif coalesce(reached, trunkline._next_id(q)) - f.reached > 400 or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then

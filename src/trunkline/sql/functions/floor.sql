@@ -9,35 +9,55 @@
 --
 -- Raising the floor takes no lock, and rival rows do no harm.
 
+-- Returns a floor lowered for each listed transaction that `seen` shows as finished, or that is
+-- the caller's own.
+create or replace function trunkline._lowered(inout f trunkline.floor, seen pg_snapshot)
+language plpgsql as $$
+begin
+    for i in 1..coalesce(cardinality(f.open_xids), 0) loop
+        if pg_visible_in_snapshot(f.open_xids[i], seen)
+           or f.open_xids[i] = pg_current_xact_id_if_assigned() then
+            if f.open_ids[i] < f.express_from then
+                f.express_from := f.open_ids[i];
+                f.reached := least(f.reached, f.express_from);
+            end if;
+            f.timed_from := least(f.timed_from, f.open_dues[i]);
+            f.handovers_from := least(f.handovers_from, f.open_dues[i]);
+        end if;
+    end loop;
+end $$;
+
 -- Returns where a claim in this transaction starts. A row from before the server started is
 -- ignored, because transaction ids do not survive a restore.
 create or replace function trunkline._floor(q trunkline.queue) returns trunkline.floor
 language plpgsql as $$
 declare
     f trunkline.floor;
-    seen pg_snapshot;
 begin
     select * into f from trunkline.floor t where t.queue_id = q.id order by t.serial desc limit 1;
-    if not found or f.server_start <> pg_postmaster_start_time()
-       or f.marked_at > clock_timestamp() then
-        return row(q.id, null, null, 0, '-infinity', 0, 0, '-infinity', null, '-infinity',
-                   'infinity', '-infinity', null, null, null)::trunkline.floor;
-    elsif f.open_xids is not null then
-        seen := pg_current_snapshot();
-        for i in 1..cardinality(f.open_xids) loop
-            if pg_visible_in_snapshot(f.open_xids[i], seen)
-               or f.open_xids[i] = pg_current_xact_id_if_assigned() then
-                if f.open_ids[i] < f.express_from then
-                    f.express_from := f.open_ids[i];
-                    f.reached := least(f.reached, f.express_from);
-                end if;
-                f.timed_from := least(f.timed_from, f.open_dues[i]);
-                f.handovers_from := least(f.handovers_from, f.open_dues[i]);
-            end if;
-        end loop;
-    end if;
-    return f;
+    return case
+        when f.server_start is distinct from pg_postmaster_start_time() or f.marked_at > clock_timestamp()
+            then trunkline._no_floor()
+        when f.open_xids is null then f
+        else trunkline._lowered(f, pg_current_snapshot()) end;
 end $$;
+
+create or replace function trunkline._no_floor() returns trunkline.floor
+language plpgsql immutable as $$
+begin
+    return row(null, null, null, 0, '-infinity', 0, 0, '-infinity', null, '-infinity', 'infinity',
+               '-infinity', null, null, null)::trunkline.floor;
+end $$;
+
+-- Returns the transactions, other than the caller's, that have ids below `bound` and that `seen`
+-- does not show as finished.
+create or replace function trunkline._open_xids(seen pg_snapshot, bound bigint) returns setof xid8
+language sql stable as $$
+    select o.xid
+    from (select pg_snapshot_xip(seen) union all
+          select generate_series(pg_snapshot_xmax(seen)::text::bigint, bound - 1)::text::xid8) o (xid)
+    where o.xid is distinct from pg_current_xact_id_if_assigned()
+$$;
 
 -- Returns a transaction id later than any given out so far. The caller's own may be old, so it
 -- draws one for a subtransaction, and aborts that.
@@ -54,57 +74,66 @@ exception when sqlstate 'TL999' then
     return own + ((drawn - own) & 4294967295);
 end $$;
 
--- Watches the express leases from `low` up to `high`, and drops the watches from `since` on that
--- no longer cover a message, up to the first that does. Returns when the next lease may lapse.
-create or replace function trunkline._watch_leases(
-    q trunkline.queue, low bigint, high bigint, since timestamptz
-) returns timestamptz language plpgsql as $$
+-- Drops the watches from `since` on that no longer cover a message, up to the first that does.
+-- Returns when that one is due.
+create or replace function trunkline._next_lapse(q trunkline.queue, since timestamptz)
+returns timestamptz language plpgsql as $$
 declare
+    w record;
     next_lapse timestamptz := 'infinity';
-    added timestamptz;
+    spent tid[];
 begin
-    if since < 'infinity' then
-        next_lapse := coalesce((
-            select w.due from trunkline.lease_watch w
-            where w.queue_id = q.id and w.due >= since and exists (
-                select from trunkline.message m
-                where m.queue_id = q.id and m.track = 0 and m.store = q.store
-                  and m.id between w.first_id and w.last_id and m.leased_until = w.due
-                offset 0)
-            order by w.due limit 1), 'infinity');
-        -- Checked again, because a rival's watch may have appeared since that statement.
+    for w in
+        select t.ctid, t.* from trunkline.lease_watch t
+        where t.queue_id = q.id and t.due >= since order by t.due
+    loop
+        if exists (select from trunkline.message m
+                   where m.queue_id = q.id and m.track = 0 and m.store = q.store
+                     and m.id between w.first_id and w.last_id and m.leased_until = w.due) then
+            next_lapse := w.due;
+            exit;
+        end if;
+        spent := spent || w.ctid;
+    end loop;
+    if spent is not null then
         delete from trunkline.lease_watch t where t.ctid = any(array(
-            select w.ctid from trunkline.lease_watch w
-            where w.queue_id = q.id and w.due >= since and w.due < next_lapse
-              and not exists (
-                select from trunkline.message m
-                where m.queue_id = q.id and m.track = 0 and m.store = q.store
-                  and m.id between w.first_id and w.last_id and m.leased_until = w.due
-                offset 0)
-            for update skip locked));
+            select s.ctid from trunkline.lease_watch s where s.ctid = any(spent) for update skip locked));
     end if;
+    return next_lapse;
+end $$;
 
-    with watched as (
-        insert into trunkline.lease_watch as w (queue_id, due, first_id, last_id)
-        select q.id, m.leased_until, min(m.id), max(m.id) from trunkline.message m
+-- Watches the leases from f's express floor up to raised's. The caller may have assumed that no
+-- message in that stretch waits for its first lease; one that does stops the floor.
+create or replace function trunkline._watch_leases(
+    q trunkline.queue, f trunkline.floor, inout raised trunkline.floor, holders xid[]
+) language plpgsql as $$
+begin
+    with passed as materialized (
+        select m.leased_until as due, min(m.id) as first_id, max(m.id) as last_id
+        from trunkline.message m
         where m.queue_id = q.id and m.track = 0 and m.store = q.store
-          and m.id >= low and m.id < high and m.leased_until is not null
-        group by m.leased_until, m.id / 1024
-        returning w.due
+          and m.id >= f.express_from and m.id < raised.express_from
+          and (m.leased_until is not null or m.xmax <> all(holders))
+        group by m.leased_until, m.id >> 10
+    ), watched as (
+        insert into trunkline.lease_watch (queue_id, due, first_id, last_id)
+        select q.id, p.* from passed p where p.due is not null
     )
-    select min(w.due) into added from watched w;
-    return least(next_lapse, added);
+    select least(raised.express_from, min(p.first_id) filter (where p.due is null)),
+           least(raised.next_lapse, min(p.due))
+    into raised.express_from, raised.next_lapse from passed p;
 end $$;
 
 -- Lists in `raised` the transactions that are open, each with the lowest position that it can
 -- uncover. One that is new since `f` wrote nothing below f's marks. Those in `holders` also answer
--- for the rows that they have locked, which the floor has stepped over.
+-- for the rows that they have locked, which the floor has stepped over, and all of them for a row
+-- that has changed hands since.
 create or replace function trunkline._list_open(
     q trunkline.queue, f trunkline.floor, inout raised trunkline.floor, holders xid[]
 ) language plpgsql as $$
 begin
     with held as materialized (
-        select e.xmax::text as holder, min(e.id) as id, min(e.due) as due from (
+        select e.xmax as holder, min(e.id) as id, min(e.due) as due from (
             select m.xmax, m.id, null::timestamptz as due from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
               and m.id >= f.express_from and m.id < raised.express_from and m.leased_until is null
@@ -121,8 +150,9 @@ begin
            array_agg(least(coalesce(f.open_ids[o.was], f.marked_id), h.id)),
            array_agg(least(coalesce(f.open_dues[o.was], f.marked_at), h.due))
     into raised.open_xids, raised.open_ids, raised.open_dues
-    from (select x as xid, array_position(f.open_xids, x) as was from unnest(raised.open_xids) x) o
-    left join held h on h.holder = o.xid::xid::text;
+    from (select x as xid, array_position(f.open_xids, x) as was from unnest(raised.open_xids) x) o,
+    lateral (select min(t.id) as id, min(t.due) as due from held t
+             where o.was is not null and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
 end $$;
 
 -- Appends a floor row that starts from `f`, and deletes f's own. `reached` is how far the caller
@@ -137,30 +167,30 @@ declare
     marked_id bigint := trunkline._next_id(q);
     marked_at timestamptz := clock_timestamp();
     bound bigint := trunkline._new_xid();
-    unseen bigint := pg_snapshot_xmax(seen)::text::bigint;
     sweeping boolean := f.next_sweep <= marked_at;
     raised trunkline.floor := f;
     holders xid[];
 begin
-    if bound - unseen > 1000 then
+    if bound - pg_snapshot_xmax(seen)::text::bigint > 1000 then
         return;  -- This transaction's snapshot is too old to be of use to others.
-    elsif sweeping then
+    end if;
+    f := trunkline._lowered(f, seen);  -- Some may have finished since the caller looked.
+    if sweeping then
         -- A clock that was set back puts entries below the timed lanes' floors.
         f.timed_from := '-infinity';
         f.handovers_from := '-infinity';
+        f.next_lapse := '-infinity';
     end if;
 
-    select array_agg(o.xid), coalesce(array_agg(o.xid::xid) filter (where o.xid = any(f.open_xids)), '{}')
-    into raised.open_xids, holders
-    from (select pg_snapshot_xip(seen) union all
-          select generate_series(unseen, bound - 1)::text::xid8) o (xid)
-    where o.xid <> pg_current_xact_id();
+    select array_agg(x), coalesce(array_agg(x::xid) filter (where x = any(f.open_xids)), '{}')
+    into raised.open_xids, holders from trunkline._open_xids(seen, bound) x;
 
+    raised.timed_from := marked_at;
     select
         coalesce((
             select m.id from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
-              and m.id >= f.express_from and m.id < marked_id
+              and m.id >= greatest(reached, f.express_from) and m.id < marked_id
               and m.leased_until is null and m.xmax <> all(holders)
             order by m.id limit 1), marked_id),
         (select case when count(e.due) > 0 then array_agg(e.due) end
@@ -175,13 +205,14 @@ begin
             where h.queue_id = q.id and h.due >= f.handovers_from order by h.due limit 1))
     into raised.express_from, raised.lanes_from, raised.handovers_from;
 
-    raised.timed_from := marked_at;
-    raised.next_lapse := trunkline._watch_leases(
-        q, f.express_from, raised.express_from,
-        case when sweeping then '-infinity' else f.next_lapse end);
+    -- Leases are watched last, so that one whose holder commits meanwhile is not missed by both.
     if raised.open_xids is not null then
         raised := trunkline._list_open(q, f, raised, holders);
     end if;
+    if f.next_lapse < 'infinity' then
+        raised.next_lapse := trunkline._next_lapse(q, f.next_lapse);
+    end if;
+    raised := trunkline._watch_leases(q, f, raised, holders);
     if sweeping then
         raised.next_sweep := marked_at
             + greatest(interval '1 minute', 100 * (clock_timestamp() - marked_at));

@@ -64,7 +64,8 @@ begin
     return (trunkline._promote(q, keys)).promoted;
 end $$;
 
--- Looks again at the keys in the queue's handovers, and deletes those.
+-- Looks again at the keys in the queue's handovers, and deletes those. The caller's own must wait
+-- until it has committed.
 create or replace function trunkline._take_handovers(q trunkline.queue, since timestamptz)
 returns void language plpgsql as $$
 declare
@@ -73,6 +74,7 @@ begin
     with taken as (
         delete from trunkline.handover t where t.ctid = any(array(
             select h.ctid from trunkline.handover h where h.queue_id = q.id and h.due >= since
+              and h.writer is distinct from pg_current_xact_id_if_assigned()
             for update skip locked))
         returning t.keys
     )

@@ -24,16 +24,11 @@ begin
     end if;
     claim := trunkline._claim(q, trunkline._count('max_messages', max_messages), held, leased_by,
                               per_key, interleave is true, body_contains, headers_contain);
-    if claim.leased then
-        return query
-        select m.id, m.receipt, m.attempt, m.body, m.headers, m.key collate "default", m.priority,
-               m.sent_at, m.leased_until
-        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
-        order by m.priority desc, m.id;
-    elsif claim.places is not null then
+    if not claim.leased and claim.places is not null then
         at := clock_timestamp();
         stamp := trunkline._microseconds(at);
         at := at + held;
+        -- Updating through a join with the array keeps its order, but costs more than this sort.
         return query
         with taken as (
             update trunkline.message m
@@ -43,6 +38,12 @@ begin
                       m.sent_at, m.leased_until
         )
         select * from taken t order by t.id;
+    elsif claim.places <> '{}' then
+        return query
+        select m.id, m.receipt, m.attempt, m.body, m.headers, m.key collate "default", m.priority,
+               m.sent_at, m.leased_until
+        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
+        order by m.priority desc, m.id;
     end if;
 end $$;
 
@@ -54,9 +55,9 @@ declare
     claim record := trunkline._claim(
         q, trunkline._count('max_messages', max_messages), q.lease, null, 1, false, null, null);
 begin
-    if claim.places is not null then
+    if claim.places <> '{}' then
         return query
-        select m.id, null::bigint, m.attempt + (not claim.leased)::integer, m.body, m.headers,
+        select m.id, null::bigint, greatest(m.attempt, 1), m.body, m.headers,
                m.key collate "default", m.priority, m.sent_at, null::timestamptz
         from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
         order by m.priority desc, m.id;

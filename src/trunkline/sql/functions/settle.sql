@@ -27,7 +27,8 @@ begin
             delete from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
               and m.id between low and high
-              and (m.id, m.receipt) in (select unnest(ids), unnest(receipts)) is true
+              and (ids[m.id - low + 1] = m.id and receipts[m.id - low + 1] = m.receipt
+                   or (m.id, m.receipt) in (select unnest(ids), unnest(receipts)))
             returning m.id
         )
         select coalesce(array_agg(g.id), '{}') into acked from gone g;
