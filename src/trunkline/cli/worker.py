@@ -1,0 +1,73 @@
+"""`trunkline worker`: run a program's Worker."""
+
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trunkline.cli.common import CommandError, resolve_dsn
+
+if TYPE_CHECKING:
+    from trunkline import Worker
+
+
+def worker(
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:APP", help="Where the Worker is, as in shop.jobs:app.")
+    ],
+    dsn: Annotated[
+        str | None,
+        typer.Option(
+            "--dsn",
+            metavar="DSN",
+            help="The database. Default: the Worker's own DSN, then the environment's.",
+        ),
+    ] = None,
+    until_empty: Annotated[
+        bool, typer.Option("--until-empty", help="Exit once no message is available.")
+    ] = False,
+) -> None:
+    """Run a Worker's handlers until Ctrl-C or SIGTERM."""
+    import asyncio
+
+    from trunkline.cli.logs import log_to_stderr
+
+    app = _load(target)
+    if dsn is not None or app.dsn is None:
+        app.dsn = resolve_dsn(dsn)
+    log_to_stderr()
+    with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
+        asyncio.run(app.run(until_empty=until_empty))
+
+
+def _load(target: str) -> "Worker":
+    """An error in the module's own code keeps its traceback."""
+    from trunkline import Worker
+
+    module_name, _, name = target.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), name)):
+        raise CommandError(f"Name the Worker as MODULE:APP, as in shop.jobs:app. Got {target!r}.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        hint = " Leave out the .py." if module_name.endswith(".py") else ""
+        raise CommandError(
+            f"There is no module {module_name!r} in {Path.cwd()} or on Python's path.{hint}"
+        ) from None
+
+    app = getattr(module, name, None)
+    if isinstance(app, Worker):
+        return app
+    problem = (
+        f"{target} is of type {type(app).__name__}, and not a Worker."
+        if hasattr(module, name)
+        else f"Module {module_name!r} has no {name!r}."
+    )
+    others = [f"{module_name}:{n}" for n, v in vars(module).items() if isinstance(v, Worker)]
+    raise CommandError(f"{problem} Did you mean {' or '.join(others)}?" if others else problem)
