@@ -37,7 +37,7 @@ _TYPES = {
     for kind, names in {
         "text": "queue key dedupe error error_contains consumer dead_letter_queue storage topic "
         "pattern target name cron time_zone missed",
-        "boolean": "replace archive dead_letters_block_key interleave exact",
+        "boolean": "replace archive dead_letters_block_key interleave exact skip_locked",
         "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch",
         "bigint": "id receipt after_id up_to_id",
         "interval": "lease delay ttl backoff max_backoff dedupe_window rate_period retention "
@@ -85,11 +85,17 @@ def _checked(kind: type) -> Callable[[str, Any], Any]:
     return check
 
 
+def _listed(argument: str, values: Iterable[Any]) -> list[Any]:
+    if type(values) is list:
+        return values
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise InvalidArgument(f"{argument} must be a list, got {type(values).__name__}")
+    return list(values)
+
+
 def _each(convert: Callable[[str, Any], Any]) -> Callable[[str, Iterable[Any]], list[Any]]:
     def convert_each(argument: str, values: Iterable[Any]) -> list[Any]:
-        if isinstance(values, str | Mapping):
-            raise InvalidArgument(f"{argument} must be a list, got {type(values).__name__}")
-        return [None if value is None else convert(argument, value) for value in values]
+        return [None if v is None else convert(argument, v) for v in _listed(argument, values)]
 
     return convert_each
 
@@ -104,7 +110,7 @@ _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
     "json": lambda _, document: document,
     "jsonb": encode_object,
     "text[]": _each(_checked(str)),
-    "bigint[]": lambda _, numbers: list(numbers),
+    "bigint[]": _listed,
     "interval[]": _each(_interval),
     "json[]": lambda _, documents: documents,
     "jsonb[]": _each(encode_object),

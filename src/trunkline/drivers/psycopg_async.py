@@ -3,7 +3,7 @@
 import os
 from asyncio import Semaphore
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -74,8 +74,11 @@ class AsyncSession:
         try:
             yield self
         finally:
-            if psycopg_common.is_idle(self.connection) and psycopg_common.is_alive(self.connection):
-                await self.connection.execute(sql.SQL("unlisten {}").format(name), prepare=False)
+            if psycopg_common.is_idle(self.connection):
+                with suppress(psycopg.OperationalError):
+                    await self.connection.execute(
+                        sql.SQL("unlisten {}").format(name), prepare=False
+                    )
 
 
 class AsyncDriver(Protocol):

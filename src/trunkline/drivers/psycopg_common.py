@@ -1,5 +1,7 @@
 """What the sync and async psycopg drivers share: parameters, errors and connection checks."""
 
+import select
+import sys
 from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import Any
@@ -92,13 +94,14 @@ def check_dsn(dsn: str, source: str = "The string") -> None:
 
 
 def is_alive(connection: psycopg.BaseConnection[Any]) -> bool:
-    """Whether the server still holds an idle connection open. Takes no round trip."""
-    try:
-        connection.pgconn.consume_input()  # the server's last words
-        connection.pgconn.consume_input()  # and then the end of the stream
-    except psycopg.OperationalError:
+    """An idle connection has nothing to read, unless the server has hung up on it."""
+    if connection.closed:
         return False
-    return True
+    if sys.platform == "win32":
+        return not select.select([connection.pgconn.socket], [], [], 0)[0]
+    poller = select.poll()
+    poller.register(connection.pgconn.socket, select.POLLIN)
+    return not poller.poll(0)
 
 
 def is_idle(connection: psycopg.BaseConnection[Any]) -> bool:

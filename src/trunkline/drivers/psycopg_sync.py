@@ -3,7 +3,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from threading import Semaphore
 from typing import Any, Protocol
 from weakref import WeakSet
@@ -73,8 +73,9 @@ class Session:
         try:
             yield self
         finally:
-            if psycopg_common.is_idle(self.connection) and psycopg_common.is_alive(self.connection):
-                self.connection.execute(sql.SQL("unlisten {}").format(name), prepare=False)
+            if psycopg_common.is_idle(self.connection):
+                with suppress(psycopg.OperationalError):
+                    self.connection.execute(sql.SQL("unlisten {}").format(name), prepare=False)
 
 
 class Driver(Protocol):

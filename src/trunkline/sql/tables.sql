@@ -95,6 +95,7 @@ create table trunkline.floor (
     open_xids xid8[],                   -- transactions that may yet uncover entries below,
     open_ids bigint[],                  -- each with the lowest express id
     open_dues timestamptz[],            -- and the earliest due time that it can uncover
+    held_from bigint,                   -- the lowest express id that one of them has locked
     primary key (queue_id, serial)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         vacuum_truncate = false);
@@ -136,7 +137,8 @@ create table trunkline.dedupe (
     queue_id integer not null,
     key text collate "C" not null,
     id bigint not null,
-    until timestamptz,  -- null while the message is live
+    live boolean not null default true,
+    until timestamptz,  -- null while the message is live and cannot expire
     constraint dedupe_pkey primary key (queue_id, key)
 ) with (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 

@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, TypeVar
 
 import psycopg
@@ -66,6 +67,12 @@ class Worker:
             raise InvalidArgument(f"concurrency must be 1 or more, got {concurrency!r}")
 
         def register(function: H) -> H:
+            if (
+                not callable(function)
+                or isgeneratorfunction(function)
+                or isasyncgenfunction(function)
+            ):
+                raise InvalidArgument("a handler must be a function, and one without `yield`")
             if name in self._registrations:
                 raise InvalidArgument(f"queue {name!r} already has a handler")
             self._registrations[name] = Registration(queue, function, concurrency, lease)
@@ -131,7 +138,12 @@ class Worker:
 
             logger.info("Handling %s", ", ".join(map(repr, self._registrations)))
             consuming = [asyncio.create_task(consumer.run()) for consumer in consumers]
-            helpers = [stopping.wait(), wakeups.listen(), wakeups.poll(), _keep_up(client, consumers)]
+            helpers = [
+                stopping.wait(),
+                wakeups.listen(),
+                wakeups.poll(),
+                _keep_up(client, consumers),
+            ]
             if until_empty:
                 helpers.append(_until_empty(client, consumers, changed))
             helping = [asyncio.create_task(helper) for helper in helpers]
@@ -142,7 +154,8 @@ class Worker:
                 await self._wind_down(consumers, consuming)
             finally:
                 for task in consuming + helping:
-                    task.cancel()
+                    if not task.cancelling():  # a second cancel would interrupt psycopg's clean-up
+                        task.cancel()
                 results = await asyncio.gather(*consuming, *helping, return_exceptions=True)
             for result in results:
                 while isinstance(result, ExceptionGroup):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from time import monotonic
@@ -23,7 +24,7 @@ T = TypeVar("T")
 _MAX_BATCH = 2000
 _OVERLAP_FROM = 200  # with a prefetch this large, a second call runs beside the first
 _LINGER = 0.01  # how long finished messages wait for company while plenty are in hand
-_HOARDING = 1.0  # prefetched messages go back when none has started for this long
+_HOARDING = 1.0  # prefetched messages go back once they have waited this long
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Consumer:
         self._wakes = 0
         self._overlapping = False
         self._exchanged_at = 0.0
-        self._progress = (0, 0.0)  # how many had started, and since when
+        self._arrivals: deque[tuple[int, float]] = deque()  # `received` after each batch, and when
         self._stopping = False
 
     @property
@@ -83,6 +84,7 @@ class Consumer:
     def stop(self) -> None:
         """Fetch no more, and give back what has not started. `run` ends once all are settled."""
         self._stopping = True
+        self._give_back_unstarted()
         self._changed.set()
 
     def interrupt(self) -> None:
@@ -100,7 +102,7 @@ class Consumer:
         backoff = Backoff(f"reach queue {self.queue!r}")
         while not (self._stopping and self.idle):
             self._changed.clear()
-            self._give_back_unstarted()
+            self._stop_hoarding()
             wanted, finished = self._room(), self._finished()
             stocked = len(self._runners.waiting) > self._prefetch.size * 2 // 3
             lingering = stocked and monotonic() - self._exchanged_at < _LINGER
@@ -152,18 +154,19 @@ class Consumer:
         share = self.registration.concurrency + self._prefetch.size // 3
         return max(0, min(window - in_hand, share, _MAX_BATCH))
 
+    def _stop_hoarding(self) -> None:
+        """Give back the prefetched messages if the first of them has waited too long."""
+        started = self.received - len(self._runners.waiting)
+        while self._arrivals and self._arrivals[0][0] <= started:
+            self._arrivals.popleft()
+        if self._arrivals and monotonic() - self._arrivals[0][1] >= _HOARDING:
+            self._prefetch.forget()
+            self._give_back_unstarted()
+
     def _give_back_unstarted(self) -> None:
-        waiting = self._runners.waiting
-        started, now = self.received - len(waiting), monotonic()
-        if not waiting or started != self._progress[0]:
-            self._progress = (started, now)
-        if self._stopping or now - self._progress[1] >= _HOARDING:
-            self._prefetch.size = 0
-            while True:
-                try:
-                    self._runners.failed.append(Outcome(waiting.popleft(), "release"))
-                except IndexError:  # a thread can take the last one at any moment
-                    return
+        with suppress(IndexError):
+            while True:  # from the back, because threads may be taking from the front
+                self._runners.failed.append(Outcome(self._runners.waiting.pop(), "release"))
 
     async def _exchange(self, wanted: int) -> None:
         succeeded = _take(self._runners.succeeded, 2 * _MAX_BATCH)
@@ -223,6 +226,7 @@ class Consumer:
     def _accept(self, messages: list[Message[Any]], lease: float, asked_at: float) -> None:
         self.received += len(messages)
         self._unsettled += len(messages)
+        self._arrivals.append((self.received, monotonic()))
         self._prefetch.observe_bodies(sum([len(m.raw_body) for m in messages]) / len(messages))
         self._services.leases.hold(messages, lease, asked_at, self._on_lost)
         if self._stopping:

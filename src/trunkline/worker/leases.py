@@ -38,7 +38,9 @@ class Leases:
         self._stopped = False
         threading.Thread(target=self._run, name="trunkline-leases", daemon=True).start()
 
-    def hold(self, messages: list[Message[Any]], seconds: float, asked_at: float, on_lost: OnLost) -> None:
+    def hold(
+        self, messages: list[Message[Any]], seconds: float, asked_at: float, on_lost: OnLost
+    ) -> None:
         """Renew these until they are dropped. `on_lost` is called in the renewing thread."""
         batch = _Batch(seconds, asked_at + seconds / 3, on_lost)
         self._held.update(zip(messages, repeat(batch)))
@@ -78,12 +80,18 @@ class Leases:
         try:
             for start in range(0, len(messages), MAX_BATCH_MESSAGES):
                 part = messages[start : start + MAX_BATCH_MESSAGES]
-                renewed.update(self._client.extend_batch(part, lease=seconds))
+                renewed.update(
+                    self._client._settle_batch(
+                        "extend_batch", part, lease=seconds, skip_locked=True
+                    )
+                )
         except Exception as error:
             logger.warning("Could not renew leases: %r", error)
             return False
         # A message that was settled meanwhile has a stale receipt too, but nothing is lost.
-        lost = [m for m in messages if m.id not in renewed and m in self._held and not m._acked]
+        newest = {message.id: message for message in messages}  # it may have been received twice
+        stale = [m for m in messages if m.id not in renewed or newest[m.id] is not m]
+        lost = [message for message in stale if message in self._held and not message._acked]
         self.drop(lost)
         for message in lost:
             message.lease_lost = True

@@ -17,6 +17,8 @@ class Retry(Exception):
     def __init__(
         self, reason: str = "the handler asked to retry", *, after: Duration | None = None
     ):
+        if not isinstance(reason, str):
+            raise InvalidArgument("Retry takes a reason. Give a delay as Retry(after=...).")
         super().__init__(reason)
         self.after = None if after is None else calls.seconds("after", after)
         if self.after is not None and not 0 <= self.after <= 100 * 365 * 86400:

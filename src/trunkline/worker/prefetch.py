@@ -19,6 +19,11 @@ class Prefetch:
         self._body_bytes = 1.0
         self.size = 0
 
+    def forget(self) -> None:
+        """The handler has slowed down, so what was observed no longer holds."""
+        self._finished = 0.0
+        self._resize()
+
     def observe_bodies(self, average_bytes: float) -> None:
         self._body_bytes = max(average_bytes, 0.9 * self._body_bytes)
         self._resize()

@@ -112,7 +112,9 @@ class TaskRunners(Runners):
                     if self._typed:
                         message.body  # noqa: B018
                     await self._handler(message)
-                except (Exception, asyncio.CancelledError) as error:
+                except (KeyboardInterrupt, GeneratorExit):
+                    raise
+                except BaseException as error:
                     if task in self._interrupted and not message._acked:
                         self.failed.append(Outcome(message, "release"))
                     else:

@@ -31,8 +31,12 @@ declare
     at timestamptz := clock_timestamp();
     open_period timestamptz;
 begin
+    -- No period is dropped under this lock. An old snapshot may list one that already was, and then
+    -- falls back on the first period, which never is.
+    lock table only trunkline.archive in row exclusive mode;
     select p.opened_at into open_period from trunkline.archive_period p
-    where p.retention = q.retention or p.retention is null
+    where (p.retention = q.retention or p.retention is null)
+      and pg_relation_filenode(p.partition) is not null
     order by p.retention nulls last, p.opened_at desc limit 1;
     insert into trunkline.archive (
         id, period, sent_at, archived_at, receipt, available_at, queue_id, attempt, priority, key,

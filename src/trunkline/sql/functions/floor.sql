@@ -46,7 +46,7 @@ create or replace function trunkline._no_floor() returns trunkline.floor
 language plpgsql immutable as $$
 begin
     return row(null, null, null, 0, '-infinity', 0, 0, '-infinity', null, '-infinity', 'infinity',
-               '-infinity', null, null, null)::trunkline.floor;
+               '-infinity', null, null, null, null)::trunkline.floor;
 end $$;
 
 -- Returns the transactions, other than the caller's, that have ids below `bound` and that `seen`
@@ -148,8 +148,9 @@ begin
     )
     select array_agg(o.xid),
            array_agg(least(coalesce(f.open_ids[o.was], f.marked_id), h.id)),
-           array_agg(least(coalesce(f.open_dues[o.was], f.marked_at), h.due))
-    into raised.open_xids, raised.open_ids, raised.open_dues
+           array_agg(least(coalesce(f.open_dues[o.was], f.marked_at), h.due)),
+           least(min(h.id), case when holders <> '{}' then f.held_from end)
+    into raised.open_xids, raised.open_ids, raised.open_dues, raised.held_from
     from (select x as xid, array_position(f.open_xids, x) as was from unnest(raised.open_xids) x) o,
     lateral (select min(t.id) as id, min(t.due) as due from held t
              where o.was is not null and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
@@ -186,6 +187,9 @@ begin
     into raised.open_xids, holders from trunkline._open_xids(seen, bound) x;
 
     raised.timed_from := marked_at;
+    raised.open_ids := null;
+    raised.open_dues := null;
+    raised.held_from := null;
     select
         coalesce((
             select m.id from trunkline.message m
@@ -227,9 +231,11 @@ begin
     )
     insert into trunkline.floor (
         queue_id, server_start, marked_id, marked_at, reached, express_from, timed_from, lanes_from,
-        handovers_from, next_lapse, next_sweep, open_xids, open_ids, open_dues)
+        handovers_from, next_lapse, next_sweep, open_xids, open_ids, open_dues, held_from)
     values (q.id, pg_postmaster_start_time(), marked_id, marked_at,
             greatest(reached, raised.express_from), raised.express_from, raised.timed_from,
             raised.lanes_from, raised.handovers_from, raised.next_lapse, raised.next_sweep,
-            raised.open_xids, raised.open_ids, raised.open_dues);
+            raised.open_xids, raised.open_ids, raised.open_dues, raised.held_from);
+exception when serialization_failure then
+    null;  -- A transaction with a newer snapshot has raised it.
 end $$;

@@ -3,8 +3,9 @@
 -- Returns the lowest id that an express message can have.
 create or replace function trunkline._lowest_express(q trunkline.queue) returns bigint
 language sql as $$
-    select least(f.express_from, (select min(w.first_id) from trunkline.lease_watch w
-                                  where w.queue_id = q.id and w.due >= f.next_lapse))
+    select least(f.express_from, f.held_from,
+                 (select min(w.first_id) from trunkline.lease_watch w
+                  where w.queue_id = q.id and w.due >= f.next_lapse))
     from trunkline._floor(q) f
 $$;
 
@@ -33,8 +34,8 @@ create or replace function trunkline.peek(
 ) language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue);
-    first bigint := trunkline._cursor(after_id) + 1;
-    first_express bigint := greatest(first, trunkline._lowest_express(q));
+    after bigint := trunkline._cursor(after_id);
+    after_express bigint := greatest(after, trunkline._lowest_express(q) - 1);
     page integer := trunkline._count('max_messages', max_messages);
     at timestamptz := clock_timestamp();
 begin
@@ -42,9 +43,9 @@ begin
     select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at), m.attempt, m.body,
            m.headers, m.key collate "default", m.priority, m.sent_at,
            coalesce(m.due, m.leased_until, m.sent_at), m.expires_at, coalesce(m.errors, '[]')
-    from (values (0::smallint, first_express), (1::smallint, first)) t (track, low), lateral (
+    from (values (0::smallint, after_express), (1::smallint, after)) t (track, low), lateral (
         select * from trunkline.message e
-        where e.queue_id = q.id and e.track = t.track and e.store = q.store and e.id >= t.low
+        where e.queue_id = q.id and e.track = t.track and e.store = q.store and e.id > t.low
         order by e.id limit page) m
     order by m.id limit page;
 end $$;
@@ -119,7 +120,7 @@ begin
                coalesce(sum(c.messages) filter (where c.state = 'blocked'), 0)::bigint,
                coalesce(sum(c.messages) filter (where c.state = 'dead'), 0)::bigint,
                (select at - min(h.since) from trunkline._lane_heads(q, f, at, 10, null, null) h
-                where h.since <= at),
+                where h.since <= at and (h.key is null or trunkline._has_turn(q, h.key, h.id, at))),
                trunkline._next_id(q) - 1, coalesce(bool_or(c.estimated), false)
         from (values (0::smallint, trunkline._lowest_express(q)), (1::smallint, 0), (null, 0)) s (source, low),
              trunkline._census(q, s.source, s.low, exact) c;

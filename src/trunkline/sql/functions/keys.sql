@@ -86,6 +86,8 @@ begin
         insert into trunkline.handover (queue_id, due, keys)
         values (q.id, trunkline._writer_clock(), waiting);
     end if;
+exception when serialization_failure then
+    null;  -- A transaction with a newer snapshot has taken them.
 end $$;
 
 -- Takes messages out of the lanes until their turn. Returns how many others that brought back.
@@ -103,17 +105,14 @@ begin
     return trunkline._pass_turn(q, keys);
 end $$;
 
--- Leases locked messages whose turn it was, and returns where they now are. A rival who saw another
--- first message for one of the keys, because a send committed late, shows up as a conflict in the
--- index. That message is then left out, after a moment's wait and not until the rival commits.
-create or replace function trunkline._lease_turns(
-    q trunkline.queue, places tid[], lease interval, consumer text
-) returns tid[] language plpgsql set lock_timeout = '10ms' as $$
+-- Takes the slots from other messages of these messages' keys, and with them the right to extend
+-- their lapsed leases. Raises a unique violation if one of those leases is running.
+create or replace function trunkline._evict_others(q trunkline.queue, places tid[]) returns void
+language plpgsql as $$
 declare
     stale tid[];
     running boolean;
 begin
-    -- Lapsed leases on these keys lose their slots, and with them the right to be extended.
     select array_agg(h.ctid), bool_or(h.leased_until > clock_timestamp()) into stale, running
     from trunkline.message c, lateral (
         select m.ctid, m.leased_until from trunkline.message m
@@ -126,11 +125,27 @@ begin
     elsif stale is not null then
         update trunkline.message m set slot = null where m.store = q.store and m.ctid = any(stale);
     end if;
-    return trunkline._lease_timed(q, places, lease, consumer, 1);
+end $$;
+
+-- Leases locked messages whose turn it was, and returns where they now are. A rival who saw another
+-- first message for one of the keys, because a send committed late, shows up as a conflict in the
+-- index. Each is then tried `alone`, and left out after a moment's wait if the rival still has it.
+create or replace function trunkline._lease_turns(
+    q trunkline.queue, places tid[], lease interval, consumer text, alone boolean default false
+) returns tid[] language plpgsql set lock_timeout = '10ms' as $$
+declare
+    leased tid[];
+begin
+    if alone then
+        perform trunkline._evict_others(q, places);
+    end if;
+    leased := trunkline._lease_timed(q, places, lease, consumer, 1);
+    perform trunkline._evict_others(q, leased);
+    return leased;
 exception when unique_violation or lock_not_available then
     return array(
-        select unnest(trunkline._lease_turns(q, array[p], lease, consumer))
-        from unnest(places) p where cardinality(places) > 1);
+        select unnest(trunkline._lease_turns(q, array[p], lease, consumer, true))
+        from unnest(places) p where not alone);
 end $$;
 
 -- Leases up to `room` messages that directly follow the leased `heads` in their keys, and returns
@@ -156,6 +171,10 @@ begin
                              and trunkline._matches(m.body, m.headers, body_filter, headers_filter) as fit
                       from trunkline.message m
                       where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.id > c.id
+                        and (not q.dead_letters_block_key or m.id < coalesce((
+                            select d.id from trunkline.dead_letter d
+                            where d.queue_id = q.id and d.key = c.key order by d.key, d.id limit 1),
+                            m.id + 1))
                       order by m.id limit least(per_key - 1, room)) n
                 window run as (order by n.id)) r
             where c.store = q.store and c.ctid = any(heads) and r.fit

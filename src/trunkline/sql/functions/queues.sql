@@ -218,7 +218,7 @@ begin
         returning m.id, m.key, m.dedupe
     ), forgotten as (
         delete from trunkline.dedupe d
-        where d.queue_id = q.id and d.until is null
+        where d.queue_id = q.id and d.live
           and d.id in (select g.id from gone g where g.dedupe is not null) is true
     )
     select count(*), array_agg(distinct g.key) filter (where g.key is not null)

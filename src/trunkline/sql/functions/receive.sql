@@ -19,11 +19,12 @@ declare
     at timestamptz;
     stamp bigint;
 begin
-    if per_key is null or per_key < 1 then
+    if (max_messages between 0 and 10000 and per_key >= 1) is not true then
+        perform trunkline._count('max_messages', max_messages);
         perform trunkline._refuse('per_key', '1 or more', per_key::text);
     end if;
-    claim := trunkline._claim(q, trunkline._count('max_messages', max_messages), held, leased_by,
-                              per_key, interleave is true, body_contains, headers_contain);
+    claim := trunkline._claim(q, max_messages, held, leased_by, per_key, interleave is true,
+                              body_contains, headers_contain);
     if not claim.leased and claim.places is not null then
         at := clock_timestamp();
         stamp := trunkline._microseconds(at);
@@ -56,6 +57,9 @@ declare
         q, trunkline._count('max_messages', max_messages), q.lease, null, 1, false, null, null);
 begin
     if claim.places <> '{}' then
+        if q.archive and not claim.leased then  -- so that the archive has its attempt
+            claim.places := trunkline._lease_timed(q, claim.places, q.lease, null, null);
+        end if;
         return query
         select m.id, null::bigint, greatest(m.attempt, 1), m.body, m.headers,
                m.key collate "default", m.priority, m.sent_at, null::timestamptz

@@ -25,7 +25,8 @@ $$;
 create or replace function trunkline._is_spent(p trunkline.archive_period) returns boolean
 language plpgsql as $$
 begin
-    return (exists (select from trunkline.archive_period n
+    return p.opened_at > (select min(t.opened_at) from trunkline.archive_period t)
+       and (exists (select from trunkline.archive_period n
                     where n.retention is not distinct from p.retention and n.opened_at > p.opened_at)
             or (p.retention is not null
                 and not exists (select from trunkline.queue q where q.retention = p.retention)))
@@ -33,26 +34,33 @@ begin
                        where c.retention is null or c.last >= clock_timestamp() - c.retention);
 end $$;
 
+-- Returns whether the caller can drop periods. It must own them, and only in READ COMMITTED can it
+-- see what was archived while it waited for the lock.
+create or replace function trunkline._may_drop() returns boolean
+language sql stable as $$
+    select current_setting('transaction_isolation') = 'read committed' and pg_has_role(c.relowner, 'usage')
+    from pg_class c where c.oid = 'trunkline.archive'::regclass
+$$;
+
 -- Opens the periods that are due, and returns how many.
 create or replace function trunkline._rotate_archive() returns bigint
 language plpgsql set lock_timeout = '50ms' as $$
 begin
     return (select count(*) filter (where trunkline._open_period(r.retention))
             from (select q.retention from trunkline.queue q union select null) r);
-exception when lock_not_available then
+exception when lock_not_available or insufficient_privilege then
     return 0;
 end $$;
 
 -- Drops spent periods, and returns how many. That locks the whole archive until commit, so it gives
--- way to a reader such as pg_dump and tries again next time. Only in READ COMMITTED can it see
--- what was archived while it waited.
+-- way to a reader such as pg_dump and tries again next time.
 create or replace function trunkline._drop_periods() returns bigint
 language plpgsql set lock_timeout = '50ms' as $$
 declare
     p trunkline.archive_period;
     dropped bigint := 0;
 begin
-    if current_setting('transaction_isolation') <> 'read committed' then
+    if not trunkline._may_drop() then
         return 0;
     end if;
     for p in select * from trunkline.archive_period t order by t.opened_at loop
@@ -64,7 +72,7 @@ begin
         dropped := dropped + 1;
     end loop;
     return dropped;
-exception when lock_not_available then
+exception when lock_not_available or insufficient_privilege then
     return 0;
 end $$;
 
@@ -82,6 +90,7 @@ begin
         from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
              lateral (select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)) s (cutoff)
         where c.first < s.cutoff
+          and not (trunkline._may_drop() and trunkline._is_spent(p))
           and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q)
     loop
         delete from trunkline.archive t where t.period = overdue.opened_at and t.ctid = any(array(

@@ -19,6 +19,14 @@ exception when data_exception or statement_too_complex then
         message = 'body is not valid JSON: ' || left(coalesce(nullif(cause, ''), sqlerrm), 200);
 end $$;
 
+create or replace function trunkline._json(body anyelement) returns json
+language plpgsql stable as $$
+begin
+    raise exception using errcode = 'TL003',
+        message = format('body must be json, jsonb or JSON text, got %s', pg_typeof(body)),
+        hint = 'Convert it with to_json().';
+end $$;
+
 -- Raises unless these may be the parts of a message.
 create or replace function trunkline._check_message(body json, headers jsonb, key text, dedupe text)
 returns void language plpgsql stable as $$
@@ -47,10 +55,7 @@ create or replace function trunkline._place(
 ) language plpgsql as $$
 begin
     sent_at := trunkline._writer_clock();
-    if delay = interval '0' and deliver_at is null and priority = 0 and ttl is null
-       and not tracked then
-        return;
-    elsif priority is null or priority not between -2 and 2 then
+    if priority is null or priority not between -2 and 2 then
         perform trunkline._refuse('priority', 'from -2 (last) to 2 (first)', priority::text);
     elsif deliver_at is not null and delay <> interval '0' then
         perform trunkline._refuse('delay', 'left out when deliver_at is given', delay::text);
@@ -60,6 +65,7 @@ begin
     due := greatest(sent_at + trunkline._duration('delay', delay), deliver_at);
     if ttl is not null then
         expires_at := sent_at + trunkline._duration('ttl', ttl);
+        due := least(due, expires_at);  -- so that it dies on time, and frees its key
     end if;
     if due > sent_at then
         lane := trunkline._waiting_lane(priority);
@@ -70,22 +76,19 @@ begin
     end if;
 end $$;
 
--- Inserts checked messages and returns their ids, in input order.
+-- Inserts messages and returns their ids, in input order. If `drawn` is given, it has the ids, and
+-- null for each message to leave out.
 create or replace function trunkline._insert(
-    q trunkline.queue, bodies json[], headers jsonb, headers_each jsonb[], delay interval,
-    deliver_at timestamptz, keys text[], dedupes text[], priority integer, ttl interval
+    q trunkline.queue, sent_at timestamptz, due timestamptz, lane smallint, expires_at timestamptz,
+    priority integer, bodies json[], headers jsonb, headers_each jsonb[], keys text[],
+    dedupes text[], drawn bigint[]
 ) returns bigint[] language plpgsql as $$
 #variable_conflict use_variable
 declare
-    place record := trunkline._place(delay, deliver_at, priority, ttl,
-                                     keys is not null or dedupes is not null);
     followers boolean[];
-    drawn bigint[];
     ids bigint[];
 begin
-    if dedupes is not null then
-        select * into ids, drawn from trunkline._deduplicate(q, dedupes);
-    elsif keys is not null then
+    if keys is not null and drawn is null then
         -- A key's later messages commit with its first, so they can be parked from the start.
         followers := array(
             select k.key is not null and row_number() over (partition by k.key order by k.n) > 1
@@ -97,9 +100,8 @@ begin
         insert into trunkline.message as m (
             id, queue_id, store, track, lane, due, sent_at, expires_at, priority,
             key, dedupe, headers, body)
-        select coalesce(s.id, nextval(q.ids)), q.id, q.store, (place.lane is not null)::integer,
-               case when s.follower is not true then place.lane end,
-               place.due, place.sent_at, place.expires_at, priority,
+        select coalesce(s.id, nextval(q.ids)), q.id, q.store, (lane is not null)::integer,
+               case when s.follower is not true then lane end, due, sent_at, expires_at, priority,
                s.key, s.dedupe, coalesce(headers || s.headers, s.headers, headers), s.body
         from (select unnest(bodies) as body, unnest(headers_each) as headers, unnest(keys) as key,
                      unnest(followers) as follower, unnest(dedupes) as dedupe,
@@ -107,9 +109,28 @@ begin
         where drawn is null or s.id is not null
         returning m.id
     )
-    select coalesce(ids, array_agg(a.id), '{}') into ids from added a;
-    perform trunkline._wake(q);
-    return ids;
+    select coalesce(array_agg(a.id), '{}') into ids from added a;
+    return case when trunkline._wake(q) is not null then ids end;
+end $$;
+
+-- Sends a checked batch to one queue, and returns its ids or their twins', in input order.
+create or replace function trunkline._send_batch(
+    q trunkline.queue, bodies json[], headers jsonb, headers_each jsonb[], delay interval,
+    deliver_at timestamptz, keys text[], dedupes text[], priority integer, ttl interval
+) returns bigint[] language plpgsql as $$
+declare
+    place record := trunkline._place(delay, deliver_at, priority, ttl,
+                                     keys is not null or dedupes is not null);
+    ids bigint[];
+    drawn bigint[];
+    inserted bigint[];
+begin
+    if dedupes is not null then
+        select * into ids, drawn from trunkline._deduplicate(q, dedupes, place.expires_at);
+    end if;
+    inserted := trunkline._insert(q, place.sent_at, place.due, place.lane, place.expires_at, priority,
+                                  bodies, headers, headers_each, keys, dedupes, drawn);
+    return coalesce(ids, inserted);
 end $$;
 
 -- Sends one message and returns its id. For a duplicate, returns the first message's id.
@@ -128,30 +149,30 @@ create or replace function trunkline.send(
 declare
     q trunkline.queue := trunkline._queue(queue);
     document json := trunkline._json(body);
-    checked boolean := trunkline._check_message(document, headers, key, dedupe) is null;
-    place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
+    due timestamptz;
+    lane smallint;
+    expires_at timestamptz;
+    sent_at timestamptz;
     sent bigint;
 begin
-    if replace then
-        sent := trunkline._replace(q, dedupe, document, headers);
-        if sent = 0 then
-            dedupe := null;
-        elsif sent is not null then
-            return sent;
+    -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.
+    if (octet_length(document::text) <= 8388608 and delay = interval '0' and priority = 0
+        and num_nonnulls(headers, key, dedupe, ttl, deliver_at) = 0 and not replace) is not true then
+        perform trunkline._check_message(document, headers, key, dedupe);
+        if dedupe is not null or replace then
+            return trunkline._send_once(
+                q, document, headers, delay, deliver_at, key, dedupe, priority, ttl, replace is true);
         end if;
-    end if;
-    if dedupe is not null then
-        return (trunkline._insert(q, array[document], headers, null, delay, deliver_at,
-                                  array[key], array[dedupe], priority, ttl))[1];
+        select * into sent_at, due, lane, expires_at
+        from trunkline._place(delay, deliver_at, priority, ttl, key is not null);
     end if;
 
-    sent := nextval(q.ids);
-    insert into trunkline.message (
+    insert into trunkline.message as m (
         id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body)
-    values (sent, q.id, q.store, (place.lane is not null)::integer, place.lane, place.due,
-            place.sent_at, place.expires_at, priority, key, headers, document);
-    checked := trunkline._wake(q);
-    return sent;
+    values (trunkline._draw_id(q.ids), q.id, q.store, (lane is not null)::integer, lane, due,
+            coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, document)
+    returning m.id into sent;
+    return case when trunkline._wake(q) is not null then sent end;
 end $$;
 
 -- Raises unless these may be the parts of a batch.
@@ -213,6 +234,6 @@ declare
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
-    return query select unnest(trunkline._insert(
+    return query select unnest(trunkline._send_batch(
         q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl));
 end $$;

@@ -101,9 +101,10 @@ begin
     with changed as (
         update trunkline.message m
         set track = 1, lane = trunkline._waiting_lane(m.priority), leased_until = null, slot = null,
-            due = at + case when u.delay is not null then trunkline._duration('delay', u.delay)
-                            when u.outcome = 'retry' then trunkline._backoff(q, m.attempt)
-                            else interval '0' end,
+            due = greatest(at, least(m.expires_at, at + case
+                when u.delay is not null then trunkline._duration('delay', u.delay)
+                when u.outcome = 'retry' then trunkline._backoff(q, m.attempt)
+                else interval '0' end)),
             attempt = m.attempt - (u.outcome = 'release')::integer,
             errors = case when u.outcome = 'release' then m.errors
                           else trunkline._with_error(m.errors, m.attempt, at, u.error) end
@@ -229,23 +230,41 @@ create or replace function trunkline.reject(
 $$;
 
 -- Makes leases end `lease` from now, by default the queue's. The receipts stay current. A lapsed
--- lease is refused if its key has since gone to another message.
+-- lease is refused if its key, or its share of max_leased, may have gone to another message.
+--
+-- With `skip_locked` it waits for nobody. A row that another transaction has locked is then left as
+-- it is, but reported with the rest, since nobody can receive it meanwhile.
 create or replace function trunkline.extend_batch(
-    queue text, ids bigint[], receipts bigint[], lease interval default trunkline._unset_interval()
+    queue text, ids bigint[], receipts bigint[], lease interval default trunkline._unset_interval(),
+    skip_locked boolean default false
 ) returns setof bigint language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue);
     held interval := trunkline._lease_or_default(q, lease);
     places tid[];
+    skipped bigint[];
     deadline timestamptz;
 begin
     perform trunkline._check_receipts(ids, receipts);
-    places := trunkline._lock(q, ids, receipts);
+    if skip_locked then
+        select array_agg(l.ctid), array_agg(m.id) filter (where l.ctid is null) into places, skipped
+        from unnest(ids, receipts) u (id, receipt)
+        join lateral trunkline._message(q, u.id) m on m.receipt = u.receipt and m.leased_until is not null
+        left join lateral (
+            select t.ctid from trunkline.message t
+            where t.queue_id = q.id and t.track = m.track and t.store = q.store and t.id = m.id
+              and t.receipt = m.receipt and t.leased_until is not null
+            for update skip locked) l on true;
+        return query select unnest(skipped);
+    else
+        places := trunkline._lock(q, ids, receipts);
+    end if;
     deadline := trunkline._writer_clock() + held;
     return query
     update trunkline.message m
     set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline, leased_until = deadline
     where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
+      and (q.max_leased is null or m.leased_until > deadline - held)
     returning m.id;
     -- A waiting consumer learns of later deadlines from its next poll.
     if found and held < interval '1 second' then

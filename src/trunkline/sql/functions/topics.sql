@@ -113,7 +113,7 @@ begin
         where t.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
         order by t.name collate "C", t.id
     loop
-        return query select q.name collate "default", unnest(trunkline._insert(
+        return query select q.name collate "default", unnest(trunkline._send_batch(
             q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl));
     end loop;
     if not found then
