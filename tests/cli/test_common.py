@@ -1,0 +1,74 @@
+"""The plumbing that every command shares."""
+
+import pytest
+
+from tests.cli.commands import trunkline
+from trunkline import InvalidArgument
+from trunkline.cli import common
+
+
+def test_help_loads_nothing_heavy():
+    result = trunkline("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "dev" in result.stdout
+    assert "typer" in loaded
+    assert not loaded & {"asyncio", "msgspec", "psycopg", "rattler", "rich"}
+
+
+def test_a_failed_connection_is_one_line_with_no_password(empty_dsn):
+    wrong = empty_dsn.replace("app-secret", "hunter2")
+    result = trunkline("install", "--dsn", wrong)
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert "password authentication failed" in line
+    assert "hunter2" not in line
+
+
+def test_with_no_database_the_error_says_how_to_name_one():
+    result = trunkline("install")
+    assert result.returncode == 1
+    [line] = result.stderr.splitlines()
+    assert all(way in line for way in ("--dsn", "TRUNKLINE_DSN", "trunkline dev"))
+
+
+def test_the_order_in_which_a_database_is_named(monkeypatch):
+    monkeypatch.setenv("PGDATABASE", "libpq")
+    assert common.resolve_dsn(None) == ""
+    monkeypatch.setenv("DATABASE_URL", "postgres:///url")
+    assert common.resolve_dsn(None) == "postgres:///url"
+    monkeypatch.setenv("TRUNKLINE_DSN", "dbname=ours")
+    assert common.resolve_dsn(None) == "dbname=ours"
+    several_hosts = "postgresql://app:p%40ss@one:5432,two/shop?sslmode=require"
+    assert common.resolve_dsn(several_hosts) == several_hosts
+    with pytest.raises(common.CommandError, match="--dsn is empty"):
+        common.resolve_dsn("")
+
+
+@pytest.mark.parametrize(
+    "dsn",
+    [
+        "mysql://app:hunter2@db/shop",
+        "postgresql://app:hunter2%zz@db/shop",
+        "postgresql://app:my@hunter2@db/shop",
+        "postgresql://app:hunter2/x@db/shop",
+        "password=my hunter2",
+        "password=hunter2\udcff",
+    ],
+)
+def test_a_malformed_dsn_is_not_quoted(dsn):
+    with pytest.raises(InvalidArgument, match="--dsn is not a PostgreSQL DSN") as caught:
+        common.resolve_dsn(dsn)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("failed\n\tIs it running?\n", "failed Is it running?"),
+        ("no queue \x1b[2J\r\x9b\u202e größe", r"no queue \x1b[2J\r\x9b\u202e größe"),
+        ("at postgresql://app:hun@ter2@db/shop", "at postgresql://app:***@db/shop"),
+        ("password='hunter 2' host=db", "password=*** host=db"),
+    ],
+)
+def test_errors_are_made_safe_to_show(message, shown):
+    assert common.describe(Exception(message)) == shown
