@@ -1,0 +1,115 @@
+"""`Message.transaction()`: a handler's writes and its ack are one commit."""
+
+import threading
+
+import psycopg
+import pytest
+
+from tests.support import wait_for
+from tests.worker.waiting import LEASE, live, wait_until_empty
+from trunkline import Worker
+
+INSERT = "insert into done values (%s, %s)"
+
+
+@pytest.fixture
+def writing(app, kind, sql):
+    """Registers a handler that writes a row in its transaction, and calls the test's hooks."""
+    sql.run("create table done (id int, attempt int, unique (id) deferrable initially deferred)")
+    sql.client.configure_queue("q", max_attempts=2, backoff=0)
+
+    def register(inside=id, after=id, worker=app, **options):
+        async def in_task(message):
+            async with message.transaction() as connection:
+                await connection.execute(INSERT, [message.id, message.attempt])
+                inside(message)
+            after(message)
+
+        def in_thread(message):
+            with message.transaction() as connection:
+                connection.execute(INSERT, [message.id, message.attempt])
+                inside(message)
+            after(message)
+
+        worker.handler("q", **options)(in_task if kind == "async" else in_thread)
+
+    return register
+
+
+def done(sql):
+    return sql.rows("select * from done order by id")
+
+
+def fail_once(message):
+    if message.attempt == 1:
+        raise RuntimeError("the first try")
+
+
+def test_the_writes_and_the_ack_commit_together(writing, sql, drain):
+    seen = []
+
+    def look(message):
+        seen.append((done(sql), live(sql.client)))
+
+    writing(inside=look, after=look)
+    sql.client.send("q", 1)
+    drain()
+    assert seen == [([], [(1, "leased", 1)]), ([(1, 1)], [])]
+
+
+def test_an_exception_rolls_back_and_retries(writing, sql, drain):
+    writing(inside=fail_once)
+    sql.client.send("q", 1)
+    drain()
+    assert (done(sql), live(sql.client)) == ([(1, 2)], [])
+
+
+def test_an_exception_after_the_commit_retries_nothing(writing, sql, drain, caplog):
+    writing(after=fail_once)
+    sql.client.send("q", 1)
+    drain()
+    assert (done(sql), live(sql.client), sql.client.dead_letters("q")) == ([(1, 1)], [], [])
+    assert "the first try" in caplog.text
+
+
+def test_a_commit_that_fails_is_a_failed_attempt(writing, sql, drain):
+    writing()
+    sql.run(INSERT, 1, 0)
+    sql.client.send("q", 1)
+    drain()
+    [letter] = sql.client.dead_letters("q", error_contains=psycopg.errors.UniqueViolation.__name__)
+    assert (letter.attempt, done(sql)) == (2, [(1, 0)])
+
+
+def test_a_stale_lease_rolls_back(writing, sql, drain, caplog):
+    def lose(message):
+        sql.client.extend(message, lease=0)
+        sql.client.receive("q")
+
+    writing(inside=lose)
+    sql.client.send("q", 1)
+    drain()
+    assert (done(sql), live(sql.client)) == ([], [(1, "leased", 2)])
+    assert "LeaseLost" in caplog.text
+
+
+def test_the_lease_is_renewed_inside_a_transaction(writing, app, client, sql, start):
+    finish = threading.Event()
+    writing(inside=lambda message: finish.wait(30), lease=LEASE)
+    client.send("q", 1)
+    start(app)
+    wait_for(lambda: client.stats("q").leased)
+    assert client.receive("q", wait=1.3 * LEASE) == []
+    finish.set()
+    wait_until_empty(client)
+    assert done(sql) == [(1, 1)]
+
+
+def test_many_handlers_share_few_connections(writing, dsn, sql, start):
+    app = Worker(dsn, max_transactions=2)
+    sql.run("alter table done add column pid int default pg_backend_pid()")
+    writing(worker=app, concurrency=10)
+    sql.client.send_batch("q", range(100))
+    start(app, until_empty=True).result(timeout=20)
+    assert sql.value("select count(*) from done") == 100
+    assert sql.value("select count(distinct pid) from done") <= 2

@@ -1,0 +1,145 @@
+"""An idle worker finds new work, also after losing its connections."""
+
+import threading
+from queue import SimpleQueue
+
+import pytest
+
+from tests.drivers.activity import OTHERS, terminate_others, wait_for_a_lull, wait_until_waiting
+from tests.support import Sql, wait_for
+from tests.worker.waiting import LEASE, live, wait_until_empty
+from trunkline import Client, Worker
+
+pytest_plugins = ["tests.drivers.sources"]
+
+
+@pytest.fixture
+def handled(app, start):
+    """Starts a worker, and returns a function that waits for the next body that it handles."""
+    bodies = SimpleQueue()
+
+    @app.handler("q")
+    async def handle(message):
+        bodies.put(message.body)
+
+    start(app)
+    return lambda timeout=20: bodies.get(timeout=timeout)
+
+
+def test_each_thing_that_wakes_a_worker(handled, sql, connect):
+    client = sql.client
+    for n in range(30):
+        client.send("q", n)
+        assert handled() == n
+
+    def hold(body, lease):
+        sql.begin()
+        client.send("q", body)
+        [message] = client.receive("q", lease=lease)
+        sql.commit()
+        wait_until_waiting(sql)
+        return message
+
+    client.send("q", "due", delay=0.1)
+    assert handled() == "due"
+    hold("lapsed", 0.1)
+    assert handled() == "lapsed"
+    client.release(hold("released", 600))
+    assert handled() == "released"
+    client.reject(hold("redriven", 600))
+    client.redrive("q")
+    assert handled() == "redriven"
+
+    slow = connect().begin()
+    slow.client.send("q", "late")
+    client.send("q", "beside an open sender")
+    assert handled() == "beside an open sender"
+    wait_until_waiting(sql)
+    slow.commit()
+    assert handled() == "late"
+
+    sql.run("set trunkline.notify = off")
+    wait_until_waiting(sql)
+    client.send("q", "unannounced")
+    assert handled() == "unannounced"
+
+
+def test_a_listener_that_died_listens_again(handled, sql, caplog):
+    listeners = f"select count(*) {OTHERS} and starts_with(query, 'listen')"
+    wait_for(lambda: sql.value(listeners))
+    terminate_others(sql)
+    sql.client.send("q", "while it was away")
+    assert handled() == "while it was away"
+    wait_for_a_lull(sql)
+    for body in ("before the next poll", "and again"):
+        sql.client.send("q", body)
+        assert handled(timeout=0.7) == body
+    assert "app-secret" not in caplog.text
+
+
+def test_an_ack_that_loses_its_connection_is_retried(app, sql, connect, start):
+    runs, finish = [], threading.Event()
+    app.handler("q")(lambda message: (runs.append(message.id), finish.wait(30)))
+    sql.client.send("q", 1)
+    start(app)
+    wait_for(lambda: runs)
+    connect().begin().client.cancel("q", 1)  # holds the row, so that the ack is caught under way
+    finish.set()
+    wait_for(lambda: sql.value(f"select count(*) {OTHERS} and wait_event_type = 'Lock'"))
+    terminate_others(sql)
+    wait_until_empty(sql.client)
+    assert runs == [1]
+
+
+def test_renewal_outlives_its_connection(app, sql, start):
+    finish = threading.Event()
+    app.handler("q", lease=LEASE)(lambda message: finish.wait(30))
+    sql.client.send("q", 1)
+    start(app)
+    wait_for(lambda: sql.value(f"select count(*) {OTHERS} and strpos(query, 'extend') > 0"))
+    terminate_others(sql)
+    assert sql.client.receive("q", wait=1.3 * LEASE) == []
+    assert live(sql.client) == [(1, "leased", 1)]
+    finish.set()
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+def test_effects_happen_once_across_a_restart(spare_server, start, mode):
+    app = Worker(spare_server.dsn)
+    seen = []
+
+    @app.handler(mode, concurrency=4)
+    async def handle(message):
+        async with message.transaction() as connection:
+            await connection.execute(f"insert into {mode} values (%s)", [message.id])
+        seen.append(message.id)
+
+    with Sql(spare_server.dsn) as sql, Client(spare_server.dsn) as client:
+        sql.run(f"create table {mode} (id bigint)")
+        client.create_queue(mode, lease=LEASE, backoff=0.05, max_attempts=None)
+        sent = client.send_batch(mode, range(500))
+        running = start(app)
+        wait_for(lambda: len(seen) > 50)
+        spare_server.restart(mode)
+        sent.append(client.send(mode, "afterwards"))
+        wait_until_empty(client, mode)
+    with Sql(spare_server.dsn) as sql:
+        assert sql.column(f"select id from {mode} order by id") == sent
+    assert not running.done()
+
+
+def test_a_worker_stops_while_the_database_is_down(spare_server, start, caplog):
+    app = Worker(spare_server.dsn, grace=600)
+    app.handler("down")(lambda message: None)
+    with Client(spare_server.dsn) as client:
+        client.create_queue("down")
+        client.send("down", 1)
+        running = start(app)
+        wait_until_empty(client, "down")
+    spare_server.stop()
+    try:
+        wait_for(lambda: "will try again" in caplog.text)
+        app.stop()
+        assert running.result(timeout=20) is None
+    finally:
+        spare_server.start()
