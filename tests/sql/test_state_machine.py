@@ -1,0 +1,388 @@
+"""The engine against the model, with interleaved transactions on several connections.
+
+TRUNKLINE_EXAMPLES=2000 makes a longer search, from a new seed.
+"""
+
+import itertools
+import os
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import timedelta
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from psycopg.types.json import Json, Jsonb
+
+from tests.sql.clock import HOUR, SECOND, Clock
+from tests.sql.model import Options, Queue, View
+
+DURATIONS = {"lease", "delay", "ttl", "dedupe_window"}
+AUTOCOMMIT = 0
+
+
+def one_of(*values):
+    return st.sampled_from(values)
+
+
+sessions = one_of(0, 0, 1, 2, 3)
+queues = one_of(0, 0, 0, 0, 0, 1)
+durations = one_of(0, 20 * SECOND, HOUR)
+keys = one_of(None, "a", "a", "b")
+dedupes = one_of(None, "x", "y")
+picks = st.lists(st.integers(0, 7), min_size=1, max_size=3)
+queue_options = st.builds(
+    Options,
+    max_attempts=one_of(5, 2, 1),
+    max_leased=one_of(None, None, None, 2),
+    dead_letters_block_key=st.booleans(),
+    dedupe_window=one_of(0, 20 * SECOND),
+    archive=st.booleans(),
+)
+send_options = st.just({}) | st.fixed_dictionaries(
+    {}, optional={"delay": durations, "priority": one_of(1, -2, 2), "ttl": durations}
+)
+numbers = itertools.count(1)
+
+
+def pick(items, positions):
+    """Items counted from the newest."""
+    return list({n % len(items): items[-1 - n % len(items)] for n in positions if items}.values())
+
+
+class Engine(RuleBasedStateMachine):
+    """Session 0 commits each call. The others stay in a transaction until a rule ends it."""
+
+    def __init__(self, connections, clock):
+        super().__init__()
+        self.connections, self.clock = connections, clock
+        self.topic = f"run{next(numbers)}"
+        self.queues = []
+        self.savepoints = {}  # for each open transaction, a stack of what it had done
+        self.deliveries = [[], []]
+        self.sound = True
+
+    def call(self, session, function, *positional, select="*", **named):
+        for name in DURATIONS & named.keys():
+            named[name] = timedelta(milliseconds=named[name])
+        arguments = ", ".join(["%s"] * len(positional) + [f"{name} => %s" for name in named])
+        query = f"select {select} from trunkline.{function}({arguments})"
+        return self.connections[session].rows(query, *positional, *named.values())
+
+    def values(self, *arguments, **named):
+        return [row[0] for row in self.call(*arguments, **named)]
+
+    @contextmanager
+    def step(self, session, queue):
+        self.sound = False
+        self.clock.advance(11)
+        if session != AUTOCOMMIT and session not in self.savepoints:
+            self.connections[session].run("begin")
+            self.savepoints[session] = []
+        yield View(self.queues[queue], session), self.queues[queue].name
+        for each in self.queues:
+            each.commit(AUTOCOMMIT)
+        self.sound = True
+
+    @initialize(options=st.tuples(queue_options, queue_options))
+    def create(self, options):
+        self.bodies = ({"n": n, "third": n % 3} for n in itertools.count())
+        for suffix, chosen in zip("ab", options, strict=True):
+            name = self.topic + suffix
+            self.call(AUTOCOMMIT, "create_queue", name, **asdict(chosen))
+            self.call(AUTOCOMMIT, "bind", name, f"{self.topic}.{'#' if suffix == 'a' else '*'}")
+            self.queues.append(Queue(name, chosen, self.clock))
+
+    # Transactions and time
+
+    @rule(session=one_of(1, 2, 3), ending=one_of("commit", "commit", "rollback"))
+    def end(self, session, ending):
+        if self.savepoints.pop(session, None) is not None:
+            self.connections[session].run(ending)
+            for queue in self.queues:
+                if ending == "commit":
+                    queue.commit(session)
+                queue.open.pop(session, None)
+
+    @rule(session=one_of(1, 2, 3), action=one_of("savepoint", "rollback to", "release"))
+    def savepoint(self, session, action):
+        with self.step(session, 0):
+            stack = self.savepoints[session]
+            if action == "savepoint" or not stack:
+                self.connections[session].run("savepoint s")
+                stack.append([queue.open[session].copy() for queue in self.queues])
+                return
+            self.connections[session].run(f"{action} s")
+            if action == "release":
+                stack.pop()
+            else:
+                for queue, work in zip(self.queues, stack[-1], strict=True):
+                    queue.open[session] = work.copy()
+
+    @rule(time=one_of(2 * SECOND, 11 * SECOND, 21 * SECOND, HOUR))
+    def wait(self, time):
+        self.clock.advance(time)
+
+    # Sending
+
+    @rule(session=sessions, queue=queues, key=keys, options=send_options)
+    def send(self, session, queue, key, options):
+        self.send_once(session, queue, key, options, None, False)
+
+    @rule(
+        session=sessions,
+        queue=queues,
+        key=keys,
+        options=send_options,
+        dedupe=one_of("x", "y"),
+        replace=st.booleans(),
+    )
+    def send_once(self, session, queue, key, options, dedupe, replace):
+        with self.step(session, queue) as (view, name):
+            if not view.send_must_wait(dedupe, replace):
+                body, options = next(self.bodies), {"key": key, "dedupe": dedupe, **options}
+                [id] = self.values(session, "send", name, Json(body), replace=replace, **options)
+                view.send(id, body, replacing=replace, **options)
+
+    @rule(
+        session=sessions,
+        queue=queues,
+        parts=st.lists(st.tuples(keys, dedupes), min_size=1, max_size=5),
+        given=one_of((), ("keys",), ("keys",), ("keys", "dedupes")),
+        options=send_options,
+    )
+    def send_batch(self, session, queue, parts, given, options):
+        with self.step(session, queue) as (view, name):
+            columns = {column: [part[n] for part in parts] for n, column in enumerate(given)}
+            if any(map(view.send_must_wait, columns.get("dedupes", []))):
+                return
+            bodies = [next(self.bodies) for _ in parts]
+            sent = self.values(
+                session, "send_batch", name, list(map(Json, bodies)), **columns, **options
+            )
+            firsts = {}
+            for id, body, part in zip(sent, bodies, parts, strict=True):
+                own = dict(zip(("key", "dedupe"), part[: len(given)], strict=False))
+                if own.get("dedupe") and own["dedupe"] in firsts:
+                    assert id == firsts[own["dedupe"]]
+                else:
+                    firsts[own.get("dedupe")] = id
+                    view.send(id, body, **own, **options)
+
+    @rule(session=sessions, words=one_of("", ".x", ".x.y"), key=keys, options=send_options)
+    def publish(self, session, words, key, options):
+        with self.step(session, 0):
+            body = next(self.bodies)
+            copies = self.call(
+                session, "publish", self.topic + words, Json(body), key=key, **options
+            )
+            matching = self.queues if words == ".x" else self.queues[:1]
+            assert [copy.queue for copy in copies] == [queue.name for queue in matching]
+            for copy, queue in zip(copies, matching, strict=True):
+                View(queue, session).send(copy.id, body, key=key, **options)
+
+    @rule(session=sessions, receiver=sessions, lease=durations, kept=one_of(0, 0, 2))
+    def traffic(self, session, receiver, lease, kept):
+        """Enough ids go by for the floor to rise."""
+        with self.step(session, 0) as (view, name):
+            body = next(self.bodies)
+            sent = self.values(session, "send_batch", name, [Json(body)] * 410)
+            assert len(self.values(session, "cancel_batch", name, sent[kept:])) == 410 - kept
+            for id in sent[:kept]:
+                view.send(id, body)
+        self.receive(receiver, 0, 3, lease, 0)
+
+    @rule(session=sessions, lease=durations, kept=one_of(0, 2))
+    def burst(self, session, lease, kept):
+        with self.step(AUTOCOMMIT, 0) as (view, name):
+            if view.queue.paused or view.options.max_leased or len(view.all()) > 100:
+                return
+            body = next(self.bodies)
+            for id in self.values(AUTOCOMMIT, "send_batch", name, [Json(body)] * 410):
+                view.send(id, body)
+        rows = self.take(session, 0, 1000, lease=lease)
+        self.apply(session, 0, "ack", [(r.id, r.receipt) for r in rows if r.body == body][kept:], 0)
+
+    # Receiving
+
+    def take(self, session, queue, wanted, function="receive", third=None, **options):
+        with self.step(session, queue) as (view, name):
+            if third is not None:
+                options["body_contains"] = Jsonb({"third": third})
+            rows = self.call(session, function, name, wanted, **options)
+            dead = self.values(session, "dead_letters", name, 0, 10000, select="id")
+            died = set(dead) - {m.id for m in view.all("dead")}
+            per_key = options.get("per_key", 1)
+            got = view.take(rows, died, wanted, per_key, lambda m: third in (None, m.body["third"]))
+            if function == "pop":
+                for message in got:
+                    view.ack(message)
+            else:
+                view.lease(rows, options["lease"])
+                self.deliveries[queue] += [(row.id, row.receipt) for row in rows[:6]]
+            return rows
+
+    @rule(
+        session=sessions,
+        queue=queues,
+        wanted=one_of(1, 2, 10),
+        lease=durations,
+        after=one_of(0, 0, 11 * SECOND),
+    )
+    def receive(self, session, queue, wanted, lease, after):
+        self.clock.advance(after)
+        self.take(session, queue, wanted, lease=lease)
+
+    @rule(
+        session=sessions,
+        wanted=one_of(2, 3, 10),
+        lease=durations,
+        per_key=one_of(1, 2, 5),
+        interleave=st.booleans(),
+        third=one_of(None, None, 0, 1),
+    )
+    def receive_runs_and_matches(self, session, wanted, **options):
+        self.take(session, 0, wanted, **options)
+
+    @rule(session=sessions, queue=queues, wanted=one_of(1, 10))
+    def pop(self, session, queue, wanted):
+        self.take(session, queue, wanted, "pop")
+
+    # Settling and removing
+
+    def apply(self, session, queue, verb, deliveries, duration):
+        with self.step(session, queue) as (view, name):
+            current = [m for d in deliveries if (m := view.current(*d, verb))]
+            if not deliveries or any(map(view.contended, current)):
+                return
+            option = {"extend": "lease", "retry": "delay", "release": "delay"}.get(verb)
+            options = {option: duration} if option else {}
+            if len(deliveries) == 1:
+                [done] = self.values(session, verb, name, *deliveries[0], **options)
+                changed = [deliveries[0][0]] * done
+            else:
+                columns = map(list, zip(*deliveries, strict=True))
+                changed = self.values(session, f"{verb}_batch", name, *columns, **options)
+            if verb == "extend":
+                # A lapsed lease may have lost its key or its share of a limit.
+                shared = [m for m in current if m.key or view.options.max_leased]
+                refused = [m for m in shared if m.id not in changed and not view.leased(m)]
+                view.work.keys |= {m.key for m in refused if m.key}
+                view.work.locked |= {m.id for m in refused}
+                current = [m for m in current if m not in refused]
+            assert sorted(changed) == sorted(m.id for m in current)
+            for message in current:
+                getattr(view, verb)(message, duration)
+
+    @rule(session=sessions, queue=queues, chosen=picks)
+    def ack(self, session, queue, chosen):
+        self.apply(session, queue, "ack", pick(self.deliveries[queue], chosen), 0)
+
+    @rule(
+        session=sessions,
+        queue=queues,
+        verb=one_of("retry", "release", "extend", "reject"),
+        chosen=picks,
+        duration=durations,
+    )
+    def settle(self, session, queue, verb, chosen, duration):
+        self.apply(session, queue, verb, pick(self.deliveries[queue], chosen), duration)
+
+    @rule(session=sessions, chosen=picks, lease=durations, verb=one_of("ack", "retry"))
+    def settle_and_receive(self, session, chosen, lease, verb):
+        self.apply(session, 0, verb, pick(self.deliveries[0], chosen), 0)
+        self.take(session, 0, 1, lease=lease)
+
+    @rule(session=sessions, queue=queues, chosen=picks, how=one_of("cancel", "archive", "purge"))
+    def remove(self, session, queue, chosen, how):
+        with self.step(session, queue) as (view, name):
+            messages = view.all() if how == "purge" else pick(view.all(), chosen)
+            if not messages or any(map(view.contended, messages)):
+                return
+            if how == "purge":
+                forgotten = {m.dedupe for m in messages if m.dedupe}
+                if any(view.claim_is_changing(d) or view.twin_is_open(d) for d in forgotten):
+                    return
+                view.work.dedupes_sent |= forgotten
+                assert self.values(session, "purge", name) == [len(messages)]
+            else:
+                ids = [m.id for m in messages]
+                gone = self.values(session, "cancel_batch", name, ids, archive=how == "archive")
+                assert sorted(gone) == sorted(ids)
+            for m in messages:
+                view.leave(m, "archived" if how == "archive" else "gone", window=how != "purge")
+
+    @rule(session=sessions, chosen=picks, verb=one_of("redrive", "redrive", "purge_dead_letters"))
+    def clear_dead_letters(self, session, chosen, verb):
+        with self.step(session, 0) as (view, name):
+            letters = pick([m for m in view.all("dead") if not view.written(m)], chosen)
+            assert self.values(session, verb, name, [m.id for m in letters]) == [len(letters)]
+            for letter in letters:
+                if verb == "redrive":
+                    view.redrive(letter)
+                else:
+                    view.leave(letter, "gone")
+
+    @rule(queue=queues, pausing=one_of(False, False, False, True))
+    def pause(self, queue, pausing):
+        with self.step(AUTOCOMMIT, queue) as (view, name):
+            changed = self.values(AUTOCOMMIT, "pause" if pausing else "resume", name)
+            assert changed == [view.queue.paused != pausing]
+            view.queue.paused = pausing
+
+    # Looking
+
+    @rule(session=sessions, queue=queues)
+    def look(self, session, queue):
+        with self.step(session, queue) as (view, name):
+            states = view.states()
+            page = (name, 0, 10000)
+            assert self.call(session, "peek", *page, select="id, state, attempt, body") == states
+            for function, place in (("dead_letters", "dead"), ("archived", "archived")):
+                stored = self.call(session, function, *page, select="id, body")
+                assert stored == [(m.id, m.body) for m in view.all(place)]
+            [stats] = self.call(session, "stats", name, select="ready, delayed, leased, blocked")
+            assert Counter(stats._asdict()) == Counter(state for _, state, *_ in states)
+
+    def teardown(self):
+        try:
+            if self.sound:
+                self.drain()
+        finally:
+            for session in self.savepoints:
+                self.connections[session].rollback()
+
+    def drain(self):
+        """With no transaction open, each message comes out or waits behind a dead letter."""
+        for session in list(self.savepoints):
+            self.end(session, "commit")
+        for queue in range(len(self.queues)):
+            self.pause(queue, False)
+            self.look(AUTOCOMMIT, queue)
+        for time in (0, 21 * SECOND, 2 * HOUR):
+            self.clock.advance(time)
+            for queue in range(len(self.queues)):
+                while self.take(AUTOCOMMIT, queue, 1000, "pop"):
+                    pass
+        for queue in self.queues:
+            assert View(queue, AUTOCOMMIT).ready() == []
+
+
+def test_the_engine_keeps_the_contract(connect):
+    connections = [connect() for _ in range(4)]
+    clock = Clock(connections[AUTOCOMMIT])
+    for connection in connections:
+        connection.run("set lock_timeout = '2s'")
+    examples = os.environ.get("TRUNKLINE_EXAMPLES")
+    run_state_machine_as_test(
+        lambda: Engine(connections, clock),
+        settings=settings(
+            max_examples=int(examples or 200),
+            stateful_step_count=60,
+            derandomize=not examples,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
