@@ -386,6 +386,42 @@ class AsyncClient:
         )
         return dict(rows)
 
+    # Schedules
+
+    async def schedule(
+        self,
+        name: str,
+        queue: Queue[T] | str,
+        cron: str,
+        body: T,
+        *,
+        time_zone: str = "UTC",
+        missed: records.Missed = "latest",
+        headers: Headers | None = None,
+        key: str | None = None,
+        priority: int = 0,
+        ttl: Duration | None = None,
+    ) -> bool:
+        """Send `body` at each tick of `cron`. Safe to repeat. True if the name is new."""
+        when = {"name": name, "cron": cron, "time_zone": time_zone, "missed": missed}
+        what = {"queue": name_of(queue), "body": codec_of(queue).encode(body), "headers": headers}
+        how = {"key": key, "priority": priority, "ttl": ttl}
+        return bool(await self._value("schedule", calls.VALUE, **when, **what, **how))
+
+    async def unschedule(self, name: str) -> bool:
+        return bool(await self._value("unschedule", name=name))
+
+    async def list_schedules(self, queue: AnyQueue | None = None) -> list[records.Schedule]:
+        name = None if queue is None else name_of(queue)
+        return await self._records(records.Schedule, "list_schedules", queue=name)
+
+    async def next_ticks(
+        self, cron: str, *, time_zone: str = "UTC", count: int = 5, after: datetime | None = None
+    ) -> list[datetime]:
+        """When an expression would tick, from now or later than `after`."""
+        asked = {"cron": cron, "time_zone": time_zone, "count": count, "after": after}
+        return [tick for (tick,) in await self._rows(calls.ROWS, "next_ticks", **asked)]
+
     # History
 
     async def archived(

@@ -25,7 +25,7 @@ NULL = object()
 # The time stays in its wire format until it is read, which saves a tenth of a large receive.
 DELIVERY = (
     "select id, receipt, attempt, body::text, headers::text, key, priority, "
-    "timestamptz_send(sent_at) from {}"
+    "timestamptz_send(sent_at), lapses from {}"
 )
 VALUE = "select {}"
 IDS = "select array(select * from {})"
@@ -38,11 +38,11 @@ _TYPES = {
         "text": "queue key dedupe error error_contains consumer dead_letter_queue storage topic "
         "pattern target name cron time_zone missed",
         "boolean": "replace archive dead_letters_block_key interleave exact skip_locked",
-        "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch",
+        "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count",
         "bigint": "id receipt after_id up_to_id",
         "interval": "lease delay ttl backoff max_backoff dedupe_window rate_period retention "
         "within",
-        "timestamptz": "deliver_at since until",
+        "timestamptz": "deliver_at since until after",
         "json": "body",
         "jsonb": "headers body_contains headers_contain",
         "text[]": "keys dedupes outcomes errors queues",

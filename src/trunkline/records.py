@@ -9,6 +9,7 @@ from trunkline.codec import decode_json
 from trunkline.errors import InvalidBody
 
 State = Literal["ready", "delayed", "leased", "blocked"]
+Missed = Literal["latest", "all", "none"]
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -97,6 +98,23 @@ class Explanation(Record, frozen=True):
 class Binding(Record, frozen=True):
     queue_name: str
     pattern: str
+    created_at: datetime
+
+
+class Schedule(Record, frozen=True):
+    name: str
+    queue_name: str
+    cron: str
+    time_zone: str
+    missed: Missed
+    next_tick: datetime
+    last_tick: datetime | None
+    error: str | None
+    body: Any
+    headers: dict[str, Any]
+    key: str | None
+    priority: int
+    ttl: timedelta | None
     created_at: datetime
 
 

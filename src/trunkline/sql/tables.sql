@@ -26,7 +26,9 @@ create table trunkline.queue (
     rate_period interval not null default '1 second',
     archive boolean not null default false,
     retention interval,
-    paused boolean not null default false
+    paused boolean not null default false,
+    channel text,             -- for a facade: a channel that every send notifies
+    grouped boolean not null default false  -- for a facade: whether it gives every message a key
 );
 
 create index queue_dead_letter_queue on trunkline.queue (dead_letter_queue_id)
@@ -63,7 +65,8 @@ create table trunkline.message (
     dedupe text collate "C",
     errors jsonb,
     headers jsonb,
-    body json not null,
+    body json,
+    body_jsonb jsonb,          -- in place of `body` when it came as jsonb and will leave as jsonb
     primary key (queue_id, track, store, id)
 ) partition by list (store);
 
@@ -185,11 +188,13 @@ create table trunkline.archive (
     key text collate "C",
     errors jsonb,
     headers jsonb,
-    body json not null,
+    body json,
+    body_jsonb jsonb,
     primary key (queue_id, id, period)
 ) partition by list (period);
 
-create index archive_time on trunkline.archive (queue_id, archived_at);
+create index archive_time on trunkline.archive (queue_id, archived_at)
+    where archived_at > '-infinity';  -- always true, but only a query on time can tell
 
 -- `prefix` is the pattern's words before its first wildcard, and `words` all that are not wildcards.
 create table trunkline.binding (
@@ -204,6 +209,42 @@ create table trunkline.binding (
 
 create index binding_prefix on trunkline.binding (prefix);
 
+-- Every tick before next_tick has been sent or passed over. It moves in the transaction that sends.
+create table trunkline.schedule (
+    name text collate "C" not null,
+    queue_id integer not null references trunkline.queue on delete cascade,
+    cron text not null,
+    time_zone text not null,
+    missed text not null check (missed in ('latest', 'all', 'none')),
+    body json not null,
+    headers jsonb,
+    key text,
+    priority smallint not null,
+    ttl interval,
+    next_tick timestamptz not null,
+    last_tick timestamptz,   -- the last one that was sent
+    not_before timestamptz,  -- puts it behind the others while it fails or catches up
+    error text,              -- why the last try failed
+    created_at timestamptz not null default now(),
+    constraint schedule_pkey primary key (name)
+);
+
+create index schedule_due on trunkline.schedule (greatest(next_tick, not_before));
+create index schedule_queue on trunkline.schedule (queue_id);
+
+-- A parsed cron expression. Each array is sorted.
+create type trunkline.cron as (
+    expression text,
+    time_zone text,
+    minutes integer[],
+    hours integer[],
+    days integer[],
+    months integer[],
+    weekdays integer[],  -- Sunday is 0, 7 or both
+    either_day boolean,  -- a date may match `days` or `weekdays`, and need not match both
+    fixed_time boolean   -- neither the minute nor the hour starts with *
+);
+
 create type trunkline.delivery as (
     id bigint,
     receipt bigint,
@@ -213,5 +254,6 @@ create type trunkline.delivery as (
     key text,
     priority smallint,
     sent_at timestamptz,
-    leased_until timestamptz
+    leased_until timestamptz,
+    lapses integer
 );
