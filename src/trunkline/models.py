@@ -127,6 +127,8 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     key: str | None
     priority: int
     _sent_at: bytes
+    lapses: int
+    """How many earlier attempts ended with no word from their consumer, as when it crashes."""
     _body: Any = UNDECODED
     _acked: bool = False
     lease_lost: bool = False
@@ -147,7 +149,9 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     @property
     def headers(self) -> dict[str, Any]:
         if not isinstance(self._headers, dict):
-            self._headers = decode_json(self._headers or "{}")
+            decoded = decode_json(self._headers or "{}")
+            # The PGMQ facade accepts any JSON as headers.
+            self._headers = decoded if isinstance(decoded, dict) else {"value": decoded}
         headers: dict[str, Any] = self._headers
         return headers
 

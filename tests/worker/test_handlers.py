@@ -199,6 +199,7 @@ def test_bad_settings_are_refused():
         ("already has a handler", lambda: app.handler(Queue("q"))(print)),
         ("concurrency", lambda: app.handler("other", concurrency=0)),
         ("queue", lambda: app.handler(print)),
+        ("lease", lambda: app.handler("other", lease=-5)),
         ("no DSN", lambda: asyncio.run(app.run())),
         ("grace", lambda: Worker(grace=-1)),
         ("after", lambda: Retry(after=-1)),

@@ -25,6 +25,9 @@ end if;
 -- The functions call each other, in no order.
 perform set_config('check_function_bodies', 'off', true);
 {functions}
-{finish}
+perform trunkline._pin_plans('trunkline');
+perform trunkline._ensure_store(0);
+perform trunkline._open_period(null) where not exists (select from trunkline.archive_period);
+{facades}
 perform set_config('check_function_bodies', checking, true);
 end $install$;

@@ -65,6 +65,8 @@ class Worker:
         name = calls.name_of(queue)
         if not isinstance(concurrency, int) or concurrency < 1:
             raise InvalidArgument(f"concurrency must be 1 or more, got {concurrency!r}")
+        if lease is not None and calls.seconds("lease", lease) < _SHORTEST_LEASE:
+            raise InvalidArgument(f"lease must be {_SHORTEST_LEASE} s or more, got {lease}")
 
         def register(function: H) -> H:
             if (

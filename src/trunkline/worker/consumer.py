@@ -207,15 +207,17 @@ class Consumer:
         self._services.on_change(self)
 
     def _call(self, acked: list[Message[Any]], failed: list[Outcome], wanted: int) -> calls.Call:
-        settled = acked + [outcome.message for outcome in failed]
         arguments: dict[str, Any] = {
             "queue": self.queue,
-            "ids": [message.id for message in settled],
-            "receipts": [message.receipt for message in settled],
             "max_messages": wanted,
             "lease": self.lease,
             "consumer": self._services.name,
         }
+        settled = acked + [outcome.message for outcome in failed]
+        if not settled:
+            return calls.build(calls.DELIVERY, "receive", arguments)
+        arguments["ids"] = [message.id for message in settled]
+        arguments["receipts"] = [message.receipt for message in settled]
         if failed:
             nothing = [None] * len(acked)
             arguments["outcomes"] = ["ack"] * len(acked) + [outcome.kind for outcome in failed]

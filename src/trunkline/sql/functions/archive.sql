@@ -24,25 +24,41 @@ begin
     return true;
 end $$;
 
+-- Returns the period that takes a queue's messages now. No period is dropped under the lock that it
+-- takes. An old snapshot may list one that already was, and then falls back on the first, which
+-- never is.
+create or replace function trunkline._period_for(q trunkline.queue) returns timestamptz
+language plpgsql as $$
+begin
+    lock table only trunkline.archive in row exclusive mode;
+    return (select p.opened_at from trunkline.archive_period p
+            where (p.retention = q.retention or p.retention is null)
+              and pg_relation_filenode(p.partition) is not null
+            order by p.retention nulls last, p.opened_at desc limit 1);
+end $$;
+
+create or replace function trunkline._delete_archived(q trunkline.queue, ids bigint[]) returns void
+language plpgsql as $$
+declare
+    wanted bigint;
+begin
+    foreach wanted in array ids loop
+        delete from trunkline.archive a where a.queue_id = q.id and a.id = wanted;
+    end loop;
+end $$;
+
 -- Copies locked messages to the archive.
 create or replace function trunkline._archive(q trunkline.queue, places tid[]) returns void
 language plpgsql as $$
 declare
+    open_period timestamptz := trunkline._period_for(q);
     at timestamptz := clock_timestamp();
-    open_period timestamptz;
 begin
-    -- No period is dropped under this lock. An old snapshot may list one that already was, and then
-    -- falls back on the first period, which never is.
-    lock table only trunkline.archive in row exclusive mode;
-    select p.opened_at into open_period from trunkline.archive_period p
-    where (p.retention = q.retention or p.retention is null)
-      and pg_relation_filenode(p.partition) is not null
-    order by p.retention nulls last, p.opened_at desc limit 1;
     insert into trunkline.archive (
         id, period, sent_at, archived_at, receipt, available_at, queue_id, attempt, priority, key,
-        errors, headers, body)
+        errors, headers, body, body_jsonb)
     select m.id, open_period, m.sent_at, at, m.receipt, coalesce(m.due, m.leased_until, m.sent_at),
-           q.id, m.attempt, m.priority, m.key, m.errors, m.headers, m.body
+           q.id, m.attempt, m.priority, m.key, m.errors, m.headers, m.body, m.body_jsonb
     from trunkline.message m where m.store = q.store and m.ctid = any(places);
 end $$;
 
@@ -62,13 +78,13 @@ begin
     if after = 0 and since is not null then
         select min(a.id + 0) - 1 into after from (
             select t.id from trunkline.archive t
-            where t.queue_id = q.id and t.archived_at >= since
+            where t.queue_id = q.id and t.archived_at >= since and t.archived_at > '-infinity'
               and t.archived_at < coalesce(until, 'infinity')
             order by t.archived_at) a;
     end if;
     return query
-    select a.id, a.body, a.headers, a.key collate "default", a.priority, a.attempt,
-           coalesce(a.errors, '[]'), a.sent_at, a.archived_at
+    select a.id, trunkline._body(a.body, a.body_jsonb), a.headers, a.key collate "default",
+           a.priority, a.attempt, coalesce(a.errors, '[]'), a.sent_at, a.archived_at
     from trunkline.archive a
     where a.queue_id = q.id and a.id > after and a.id <= coalesce(up_to_id, 9223372036854775807)
       and (a.archived_at >= since and a.archived_at < until) is not false
@@ -100,5 +116,5 @@ begin
         from page p, lateral (select p.key is not null or p.priority <> 0) t (timed)
     )
     select count(*), coalesce(max(p.id), after_id) into replayed, last_id from page p;
-    perform trunkline._wake(q) where replayed > 0;
+    perform trunkline._announce(q) where replayed > 0;
 end $$;

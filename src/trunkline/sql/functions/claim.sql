@@ -1,20 +1,12 @@
 -- Choosing and locking the next messages. A claim skips rows that others have locked.
 
--- Returns a body as jsonb, or null for the few that jsonb cannot hold, such as one with \u0000.
-create or replace function trunkline._searchable(body json) returns jsonb
-language plpgsql immutable strict as $$
-begin
-    return body::jsonb;
-exception when data_exception or program_limit_exceeded then
-    return null;
-end $$;
-
 create or replace function trunkline._matches(
-    body json, headers jsonb, body_filter jsonb, headers_filter jsonb
-) returns boolean language sql immutable as $$
+    body json, body_jsonb jsonb, headers jsonb, body_filter jsonb, headers_filter jsonb
+) returns boolean language sql stable as $$
     select case when headers_filter is not null and not coalesce(headers, '{}') @> headers_filter
                 then false
-                else body_filter is null or trunkline._searchable(body) @> body_filter is true end
+                else body_filter is null
+                     or trunkline._body_jsonb(body, body_jsonb) @> body_filter is true end
 $$;
 
 -- Returns why an available message must become a dead letter, or null.
@@ -37,7 +29,7 @@ language sql stable as $$
         (select m.ctid, m.* from trunkline.message m
          where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id >= f.express_from
            and coalesce(m.leased_until <= at, true)
-           and trunkline._matches(m.body, m.headers, body_filter, headers_filter)
+           and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, headers_filter)
          order by m.id limit depth)
         union all
         (select w.* from (
@@ -47,7 +39,7 @@ language sql stable as $$
             select m.ctid, m.* from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
               and m.id between t.first_id and t.last_id and m.leased_until = t.due
-              and trunkline._matches(m.body, m.headers, body_filter, headers_filter)
+              and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, headers_filter)
             order by m.id offset 0) w
          limit depth)
         union all
@@ -55,7 +47,7 @@ language sql stable as $$
             select m.ctid, m.* from trunkline.message m
             where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
               and m.due between least(f.lanes_from[l.lane], f.timed_from) and at
-              and trunkline._matches(m.body, m.headers, body_filter, headers_filter)
+              and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, headers_filter)
             order by m.due, m.id limit depth) t
     ) e
 $$;
@@ -72,7 +64,8 @@ begin
         order by m.priority desc, m.id limit wanted for update skip locked);
 end $$;
 
--- Leases locked messages into the waiting lanes, and returns where they now are.
+-- Leases locked messages into the waiting lanes, and returns where they now are. With no lease
+-- they stay as they are, for a caller who is about to remove them.
 create or replace function trunkline._lease_timed(
     q trunkline.queue, places tid[], lease interval, leased_by text, key_slot integer
 ) returns tid[] language plpgsql as $$
@@ -81,6 +74,9 @@ declare
     stamp bigint := trunkline._microseconds(at);
     moved tid[];
 begin
+    if lease is null then
+        return places;
+    end if;
     with leased as (
         update trunkline.message m
         set track = 1, lane = trunkline._waiting_lane(m.priority), due = at + lease,
@@ -105,8 +101,7 @@ declare
     leased tid[] := '{}';
     tried tid[] := '{}';
     depth integer := wanted;
-    -- Runs that fill one after another take a few keys at a time, so as to leave room.
-    stride integer := case when interleave then wanted else ceil(wanted::float8 / per_key) end;
+    stride integer;
     at timestamptz;
     seen record;
     changed integer;
@@ -139,9 +134,12 @@ begin
         if seen.dying is not null then
             changed := changed + trunkline._bury(q, trunkline._lock_available(q, seen.dying, at, null), null);
         end if;
+        stride := wanted - cardinality(leased);
         if seen.free is not null and changed = 0 then
-            picked := trunkline._lock_available(
-                q, seen.free, at, least(stride, wanted - cardinality(leased)));
+            if seen.keyed and per_key > 1 and not interleave then
+                stride := trunkline._heads_to_fill(q, seen.free, stride, per_key);
+            end if;
+            picked := trunkline._lock_available(q, seen.free, at, stride);
         end if;
 
         if picked <> '{}' then
@@ -158,7 +156,6 @@ begin
         exit when cardinality(leased) >= wanted
                or (seen.entries < depth and changed = 0 and cardinality(picked) < stride);
         depth := case when seen.entries < depth then depth else least(depth, 500000000) * 2 end;
-        stride := least(stride * 2, wanted);
     end loop;
 
     if per_key > 1 and interleave then
@@ -229,7 +226,7 @@ begin
             ), cardinality(places));
         end if;
         if f.timed_from < at - interval '10 milliseconds' then
-            perform trunkline._raise_floor(q, f, f.express_from);
+            perform trunkline._raise_floor(q, f, null);
         end if;
     elsif coalesce(reached, trunkline._next_id(q)) - f.reached > 400 or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then

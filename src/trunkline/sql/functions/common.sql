@@ -139,6 +139,22 @@ language sql immutable as $$ select (8 + priority)::smallint $$;
 create or replace function trunkline._next_id(q trunkline.queue) returns bigint
 language sql as $$ select coalesce(pg_sequence_last_value(q.ids), 0) + 1 $$;
 
+-- Returns a stored body as json, whichever column holds it.
+create or replace function trunkline._body(body json, body_jsonb jsonb) returns json
+language sql stable as $$ select coalesce(body, body_jsonb::json, 'null') $$;
+
+-- Returns a body as jsonb. One that jsonb cannot hold, such as with \u0000, becomes a string of its text.
+create or replace function trunkline._to_jsonb(body json) returns jsonb
+language plpgsql stable strict as $$
+begin
+    return body::jsonb;
+exception when data_exception or program_limit_exceeded then
+    return to_jsonb(body::text);
+end $$;
+
+create or replace function trunkline._body_jsonb(body json, body_jsonb jsonb) returns jsonb
+language sql stable as $$ select coalesce(body_jsonb, trunkline._to_jsonb(body)) $$;
+
 -- Returns an error history with one more entry. It keeps the first entry and the last 24.
 create or replace function trunkline._with_error(
     errors jsonb, attempt integer, at timestamptz, error text
@@ -153,4 +169,11 @@ create or replace function trunkline._with_lapse(
 ) returns jsonb language sql stable as $$
     select case when leased_until is null then errors
                 else trunkline._with_error(errors, attempt, leased_until, 'the lease lapsed') end
+$$;
+
+-- Returns how many of the attempts in an error history ended in a lapsed lease.
+create or replace function trunkline._lapses(errors jsonb) returns integer
+language sql immutable as $$
+    select coalesce(jsonb_array_length(
+        jsonb_path_query_array(errors, '$[*] ? (@.error == "the lease lapsed")')), 0)
 $$;

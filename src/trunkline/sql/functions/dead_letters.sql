@@ -30,7 +30,7 @@ begin
             queue_id, id, sent_at, died_at, receipt, leased_until, attempt, priority, reason, key,
             errors, headers, body)
         select q.id, d.id, d.sent_at, at, d.receipt, d.leased_until, d.attempt, d.priority, d.reason,
-               d.key, d.final_errors, d.headers, d.body
+               d.key, d.final_errors, d.headers, trunkline._body(d.body, d.body_jsonb)
         from dead d where target.id is null
     ), forwarded as (
         insert into trunkline.message (
@@ -40,7 +40,7 @@ begin
                coalesce(d.headers, '{}') || jsonb_build_object('dead_letter', jsonb_build_object(
                    'queue', q.name, 'id', d.id, 'reason', d.reason, 'attempt', d.attempt,
                    'errors', d.final_errors)),
-               d.body
+               trunkline._body(d.body, d.body_jsonb)
         from dead d where target.id is not null
     )
     select array_agg(d.id) as ids, array_agg(d.key) filter (where d.key is not null) as keys,
@@ -48,7 +48,7 @@ begin
     into gone from dead d;
 
     perform trunkline._after_leaving(q, gone.ids, gone.keys, gone.dedupes);
-    perform trunkline._wake(target) where target.id is not null;
+    perform trunkline._announce(target) where target.id is not null;
     return coalesce(cardinality(gone.ids), 0);
 end $$;
 
@@ -146,7 +146,7 @@ declare
     q trunkline.queue := trunkline._queue(queue);
     places tid[] := trunkline._revive(q, trunkline._choose_letters(q, ids, error_contains), true);
 begin
-    perform trunkline._wake(q) where places <> '{}';
+    perform trunkline._announce(q) where places <> '{}';
     return cardinality(places);
 end $$;
 

@@ -69,7 +69,7 @@ create or replace function trunkline._replace(
     q trunkline.queue, waiting bigint, new_body json, new_headers jsonb
 ) returns boolean language plpgsql as $$
 begin
-    update trunkline.message t set body = new_body, headers = new_headers
+    update trunkline.message t set body = new_body, body_jsonb = null, headers = new_headers
     where t.store = q.store and t.ctid = (
         select m.ctid from trunkline.message m
         where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.id = waiting

@@ -9,13 +9,19 @@
 --
 -- Raising the floor takes no lock, and rival rows do no harm.
 
+-- A snapshot does not list subtransactions, so it alone would call them all finished.
+create or replace function trunkline._has_finished(xid xid8, seen pg_snapshot) returns boolean
+language sql as $$
+    select pg_visible_in_snapshot(xid, seen) and pg_xact_status(xid) is distinct from 'in progress'
+$$;
+
 -- Returns a floor lowered for each listed transaction that `seen` shows as finished, or that is
 -- the caller's own.
 create or replace function trunkline._lowered(inout f trunkline.floor, seen pg_snapshot)
 language plpgsql as $$
 begin
     for i in 1..coalesce(cardinality(f.open_xids), 0) loop
-        if pg_visible_in_snapshot(f.open_xids[i], seen)
+        if trunkline._has_finished(f.open_xids[i], seen)
            or f.open_xids[i] = pg_current_xact_id_if_assigned() then
             if f.open_ids[i] < f.express_from then
                 f.express_from := f.open_ids[i];
@@ -124,6 +130,25 @@ begin
     into raised.express_from, raised.next_lapse from passed p;
 end $$;
 
+-- Returns the running transactions that have locked the entries at which `f` stopped. One that did
+-- so after a savepoint is known only by its subtransaction. `own_id` is an entry that the caller holds.
+create or replace function trunkline._blockers(
+    q trunkline.queue, f trunkline.floor, own_id bigint, bound bigint
+) returns setof xid8 language sql as $$
+    select w.xid from (
+        select m.xmax from trunkline.message m
+        where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id = f.express_from
+          and m.leased_until is null and m.id is distinct from own_id
+        union all
+        select t.xmax from unnest(f.lanes_from) with ordinality l (due, lane), lateral (
+            select m.xmax from trunkline.message m
+            where m.lane = l.lane::smallint and m.queue_id = q.id and m.store = q.store and m.due = l.due
+            order by m.id limit 1) t
+    ) e, lateral (
+        select greatest(bound - ((bound - e.xmax::text::bigint) & 4294967295), 0)::text::xid8) w (xid)
+    where e.xmax <> 0 and pg_xact_status(w.xid) = 'in progress'
+$$;
+
 -- Lists in `raised` the transactions that are open, each with the lowest position that it can
 -- uncover. One that is new since `f` wrote nothing below f's marks. Those in `holders` also answer
 -- for the rows that they have locked, which the floor has stepped over, and all of them for a row
@@ -153,11 +178,11 @@ begin
     into raised.open_xids, raised.open_ids, raised.open_dues, raised.held_from
     from (select x as xid, array_position(f.open_xids, x) as was from unnest(raised.open_xids) x) o,
     lateral (select min(t.id) as id, min(t.due) as due from held t
-             where o.was is not null and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
+             where o.xid::xid = any(holders) and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
 end $$;
 
 -- Appends a floor row that starts from `f`, and deletes f's own. `reached` is how far the caller
--- found the express lane drained.
+-- found the express lane drained, if it looked.
 create or replace function trunkline._raise_floor(
     q trunkline.queue, f trunkline.floor, reached bigint
 ) returns void language plpgsql as $$
@@ -183,8 +208,16 @@ begin
         f.next_lapse := '-infinity';
     end if;
 
-    select array_agg(x), coalesce(array_agg(x::xid) filter (where x = any(f.open_xids)), '{}')
-    into raised.open_xids, holders from trunkline._open_xids(seen, bound) x;
+    -- The floor steps over rows that are locked by `holders`: those that were open last time too.
+    select array_agg(distinct o.xid), coalesce(array_agg(o.xid::xid) filter (where o.old), '{}')
+    into raised.open_xids, holders
+    from (select x, false from trunkline._open_xids(seen, bound) x
+          union all
+          select x, true from unnest(f.open_xids) x where not trunkline._has_finished(x, seen)
+          union all
+          select x, true from trunkline._blockers(q, f, reached, bound) x where f.open_xids is not null
+    ) o (xid, old)
+    where o.xid <> pg_current_xact_id();
 
     raised.timed_from := marked_at;
     raised.open_ids := null;

@@ -40,8 +40,8 @@ declare
     at timestamptz := clock_timestamp();
 begin
     return query
-    select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at), m.attempt, m.body,
-           m.headers, m.key collate "default", m.priority, m.sent_at,
+    select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at), m.attempt,
+           trunkline._body(m.body, m.body_jsonb), m.headers, m.key collate "default", m.priority, m.sent_at,
            coalesce(m.due, m.leased_until, m.sent_at), m.expires_at, coalesce(m.errors, '[]')
     from (values (0::smallint, after_express), (1::smallint, after)) t (track, low), lateral (
         select * from trunkline.message e

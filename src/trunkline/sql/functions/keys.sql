@@ -148,6 +148,25 @@ exception when unique_violation or lock_not_available then
         from unnest(places) p where not alone);
 end $$;
 
+-- Returns how many of these messages it takes to fill `room`, if each brings its key's run.
+create or replace function trunkline._heads_to_fill(
+    q trunkline.queue, heads tid[], room integer, per_key integer
+) returns integer language plpgsql as $$
+begin
+    return 1 + (
+        select count(*) from (
+            select sum(greatest(1, (
+                       select count(*) from (
+                           select from trunkline.message m
+                           where m.queue_id = q.id and m.store = q.store and m.key = h.key and m.id >= h.id
+                           order by m.id limit least(per_key, room)) r
+                   ))) over (rows unbounded preceding) as filled
+            from (select c.id, c.key from trunkline.message c
+                  where c.store = q.store and c.ctid = any(heads)
+                  order by c.priority desc, c.id limit room - 1) h) s
+        where s.filled < room);
+end $$;
+
 -- Leases up to `room` messages that directly follow the leased `heads` in their keys, and returns
 -- where they now are. A run ends before a message that is not due, is dying, is locked, fails the
 -- filter or has another priority. Runs fill one after another, or all in step if `interleave`.
@@ -168,7 +187,7 @@ begin
                 from (select m.id, m.ctid,
                              m.due <= at and m.priority = c.priority
                              and trunkline._death(q, m.attempt, m.expires_at, at) is null
-                             and trunkline._matches(m.body, m.headers, body_filter, headers_filter) as fit
+                             and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, headers_filter) as fit
                       from trunkline.message m
                       where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.id > c.id
                         and (not q.dead_letters_block_key or m.id < coalesce((

@@ -76,6 +76,49 @@ begin
     return ids;
 end $$;
 
+-- Removes messages by id, and returns the ids of those that it did. With receipts, only those that
+-- they are current for.
+create or replace function trunkline._remove_ids(
+    q trunkline.queue, ids bigint[], receipts bigint[], archiving boolean
+) returns bigint[] language plpgsql as $$
+declare
+    low bigint := ids[array_lower(ids, 1)];
+    high bigint := ids[array_upper(ids, 1)];
+    removed bigint[] := '{}';
+begin
+    -- A batch usually comes back as it went out: a dense range of express messages, which hold
+    -- nothing that needs freeing. One pass over the index is far cheaper than a probe for each.
+    if high::numeric - low between 0 and 4 * cardinality(ids) + 64
+       and not archiving and q.max_leased is null then
+        with gone as (
+            delete from trunkline.message m
+            where m.queue_id = q.id and m.track = 0 and m.store = q.store
+              and m.id between low and high
+              and (ids[m.id - low + 1] = m.id
+                   and (receipts is null or receipts[m.id - low + 1] = m.receipt)
+                   or (m.id, case when receipts is null then 0 else m.receipt end) in (
+                       select u.id, coalesce(u.receipt, 0) from unnest(ids, receipts) u (id, receipt)))
+            returning m.id
+        )
+        select coalesce(array_agg(g.id), '{}') into removed from gone g;
+        if cardinality(removed) = cardinality(ids) then
+            return removed;
+        end if;
+    end if;
+    return removed || trunkline._remove(q, trunkline._lock(q, ids, receipts), archiving);
+end $$;
+
+-- Removes one express message, with a receipt only if that is current. Returns false if it did
+-- not, and then _remove_ids has the last word.
+create or replace function trunkline._remove_express(q trunkline.queue, wanted bigint, given bigint)
+returns boolean language plpgsql as $$
+begin
+    delete from trunkline.message m
+    where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id = wanted
+      and (given is null or m.receipt = given) and q.max_leased is null;
+    return found;
+end $$;
+
 -- Removes messages by id, leased or not, and returns the ids of those that were live. A holder's
 -- receipt goes stale. Waits for a transaction that holds one of the rows.
 create or replace function trunkline.cancel_batch(
@@ -85,7 +128,7 @@ declare
     q trunkline.queue := trunkline._queue(queue);
 begin
     perform trunkline._length('ids', ids);
-    return query select unnest(trunkline._remove(q, trunkline._lock(q, ids, null), archive));
+    return query select unnest(trunkline._remove_ids(q, ids, null, archive));
 end $$;
 
 create or replace function trunkline.cancel(queue text, id bigint, archive boolean default false)

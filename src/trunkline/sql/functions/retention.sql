@@ -7,17 +7,19 @@ create or replace function trunkline._period_contents(opened_at timestamptz)
 returns table (queue_id integer, retention interval, first timestamptz, last timestamptz)
 language sql stable as $$
     with recursive present (queue_id, first) as (
-        (select a.queue_id, a.archived_at from trunkline.archive a where a.period = opened_at
+        (select a.queue_id, a.archived_at from trunkline.archive a
+         where a.period = opened_at and a.archived_at > '-infinity'
          order by a.queue_id, a.archived_at limit 1)
         union all
         select n.* from present p, lateral (
             select a.queue_id, a.archived_at from trunkline.archive a
-            where a.period = opened_at and a.queue_id > p.queue_id
+            where a.period = opened_at and a.queue_id > p.queue_id and a.archived_at > '-infinity'
             order by a.queue_id, a.archived_at limit 1) n
     )
     select p.queue_id, (select q.retention from trunkline.queue q where q.id = p.queue_id), p.first,
            (select a.archived_at from trunkline.archive a
-            where a.period = opened_at and a.queue_id = p.queue_id order by a.archived_at desc limit 1)
+            where a.period = opened_at and a.queue_id = p.queue_id and a.archived_at > '-infinity'
+            order by a.archived_at desc limit 1)
     from present p
 $$;
 
@@ -96,7 +98,7 @@ begin
         delete from trunkline.archive t where t.period = overdue.opened_at and t.ctid = any(array(
             select a.ctid from trunkline.archive a
             where a.period = overdue.opened_at and a.queue_id = overdue.queue_id
-              and a.archived_at < overdue.cutoff
+              and a.archived_at > '-infinity' and a.archived_at < overdue.cutoff
             order by a.archived_at limit batch - trimmed for update skip locked));
         get diagnostics deleted = row_count;
         trimmed := trimmed + deleted;

@@ -81,7 +81,7 @@ end $$;
 create or replace function trunkline._insert(
     q trunkline.queue, sent_at timestamptz, due timestamptz, lane smallint, expires_at timestamptz,
     priority integer, bodies json[], headers jsonb, headers_each jsonb[], keys text[],
-    dedupes text[], drawn bigint[]
+    dedupes text[], drawn bigint[], bodies_jsonb jsonb[] default null
 ) returns bigint[] language plpgsql as $$
 #variable_conflict use_variable
 declare
@@ -99,18 +99,34 @@ begin
     with added as (
         insert into trunkline.message as m (
             id, queue_id, store, track, lane, due, sent_at, expires_at, priority,
-            key, dedupe, headers, body)
+            key, dedupe, headers, body, body_jsonb)
         select coalesce(s.id, nextval(q.ids)), q.id, q.store, (lane is not null)::integer,
                case when s.follower is not true then lane end, due, sent_at, expires_at, priority,
-               s.key, s.dedupe, coalesce(headers || s.headers, s.headers, headers), s.body
+               s.key, s.dedupe, coalesce(headers || s.headers, s.headers, headers), s.body,
+               s.body_jsonb
         from (select unnest(bodies) as body, unnest(headers_each) as headers, unnest(keys) as key,
                      unnest(followers) as follower, unnest(dedupes) as dedupe,
-                     unnest(drawn) as id) s
+                     unnest(drawn) as id, unnest(bodies_jsonb) as body_jsonb) s
         where drawn is null or s.id is not null
         returning m.id
     )
     select coalesce(array_agg(a.id), '{}') into ids from added a;
-    return case when trunkline._wake(q) is not null then ids end;
+    return case when trunkline._announce(q) is not null then ids end;
+end $$;
+
+-- Inserts one message and returns its id, in half the time that an array of one takes.
+create or replace function trunkline._insert_one(
+    q trunkline.queue, sent_at timestamptz, due timestamptz, lane smallint, expires_at timestamptz,
+    priority integer, key text, headers jsonb, body json, body_jsonb jsonb, out id bigint
+) language plpgsql as $$
+#variable_conflict use_variable
+begin
+    insert into trunkline.message as m (
+        id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body,
+        body_jsonb)
+    values (trunkline._draw_id(q.ids), q.id, q.store, (lane is not null)::integer, lane, due,
+            coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, body, body_jsonb)
+    returning case when trunkline._announce(q) is not null then m.id end into id;
 end $$;
 
 -- Sends a checked batch to one queue, and returns its ids or their twins', in input order.
@@ -149,30 +165,22 @@ create or replace function trunkline.send(
 declare
     q trunkline.queue := trunkline._queue(queue);
     document json := trunkline._json(body);
-    due timestamptz;
-    lane smallint;
-    expires_at timestamptz;
-    sent_at timestamptz;
-    sent bigint;
+    place record;
 begin
     -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.
-    if (octet_length(document::text) <= 8388608 and delay = interval '0' and priority = 0
-        and num_nonnulls(headers, key, dedupe, ttl, deliver_at) = 0 and not replace) is not true then
-        perform trunkline._check_message(document, headers, key, dedupe);
-        if dedupe is not null or replace then
-            return trunkline._send_once(
-                q, document, headers, delay, deliver_at, key, dedupe, priority, ttl, replace is true);
-        end if;
-        select * into sent_at, due, lane, expires_at
-        from trunkline._place(delay, deliver_at, priority, ttl, key is not null);
+    if octet_length(document::text) <= 8388608 and delay = interval '0' and priority = 0
+       and num_nonnulls(headers, key, dedupe, ttl, deliver_at) = 0 and not replace then
+        return trunkline._insert_one(q, null, null, null, null, 0, null, null, document, null);
     end if;
-
-    insert into trunkline.message as m (
-        id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body)
-    values (trunkline._draw_id(q.ids), q.id, q.store, (lane is not null)::integer, lane, due,
-            coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, document)
-    returning m.id into sent;
-    return case when trunkline._wake(q) is not null then sent end;
+    perform trunkline._check_message(document, headers, key, dedupe);
+    if dedupe is not null or replace then
+        return trunkline._send_once(
+            q, document, headers, delay, deliver_at, key, dedupe, priority, ttl, replace is true);
+    end if;
+    place := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
+    return trunkline._insert_one(
+        q, place.sent_at, place.due, place.lane, place.expires_at, priority, key, headers, document,
+        null);
 end $$;
 
 -- Raises unless these may be the parts of a batch.

@@ -14,58 +14,25 @@ create or replace function trunkline._ack(
     q trunkline.queue, ids bigint[], receipts bigint[], archiving boolean
 ) returns bigint[] language plpgsql as $$
 declare
-    low bigint := ids[array_lower(ids, 1)];
-    high bigint := ids[array_upper(ids, 1)];
-    wanted integer := cardinality(ids);
-    acked bigint[] := '{}';
+    acked bigint[] := trunkline._remove_ids(q, ids, receipts, archiving);
 begin
-    -- A batch usually comes back as it went out: a dense range of express messages, which hold
-    -- nothing that needs freeing. One pass over the index is far cheaper than a probe for each.
-    if high::numeric - low between 0 and 4 * wanted + 64
-       and not archiving and q.max_leased is null then
-        with gone as (
-            delete from trunkline.message m
-            where m.queue_id = q.id and m.track = 0 and m.store = q.store
-              and m.id between low and high
-              and (ids[m.id - low + 1] = m.id and receipts[m.id - low + 1] = m.receipt
-                   or (m.id, m.receipt) in (select unnest(ids), unnest(receipts)))
-            returning m.id
-        )
-        select coalesce(array_agg(g.id), '{}') into acked from gone g;
-    end if;
-    if cardinality(acked) < wanted then
-        if acked <> '{}' then
-            select array_agg(u.id), array_agg(u.receipt) into ids, receipts
-            from unnest(ids, receipts) u (id, receipt) where u.id not in (select unnest(acked));
-        end if;
-        acked := acked || trunkline._remove(q, trunkline._lock(q, ids, receipts), archiving);
-        if cardinality(acked) < wanted then
-            acked := acked || trunkline._ack_dead(q, ids, receipts, archiving);
-        end if;
-    end if;
-    return acked;
+    return case when cardinality(acked) = cardinality(ids) then acked
+                else acked || trunkline._ack_dead(q, ids, receipts, archiving) end;
 end $$;
 
 -- Removes a message whose work is done. `archive` overrides the queue's option.
 create or replace function trunkline.ack(
     queue text, id bigint, receipt bigint, archive boolean default null
 ) returns boolean language plpgsql as $$
-#variable_conflict use_variable
 declare
     q trunkline.queue := trunkline._queue(queue);
-    archiving boolean := coalesce(archive, q.archive);
 begin
-    if not archiving and q.max_leased is null then
-        delete from trunkline.message m
-        where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id = id
-          and m.receipt = receipt;
-        if found then
-            return true;
-        end if;
+    if (case when receipt is not null and not coalesce(archive, q.archive)
+             then trunkline._remove_express(q, id, receipt) end) then
+        return true;
     end if;
     perform trunkline._check_receipts(array[id], array[receipt]);
-    return trunkline._remove(q, trunkline._lock(q, array[id], array[receipt]), archiving) <> '{}'
-        or trunkline._ack_dead(q, array[id], array[receipt], archiving) <> '{}';
+    return trunkline._ack(q, array[id], array[receipt], coalesce(archive, q.archive)) <> '{}';
 end $$;
 
 create or replace function trunkline.ack_batch(

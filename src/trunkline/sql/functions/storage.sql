@@ -12,10 +12,12 @@ begin
     execute format('create %s table %s (like %s including defaults) with (%s)',
                    case when unlogged then 'unlogged' end, added, parent, options);
     begin
-        execute format('alter table %s alter body set compression lz4', added);
+        execute format('alter table %s alter body set compression lz4,
+                        alter body_jsonb set compression lz4', added);
     exception when feature_not_supported then
         -- The other method, pglz, costs more time than writing the bytes does.
-        execute format('alter table %s alter body set storage external', added);
+        execute format('alter table %s alter body set storage external,
+                        alter body_jsonb set storage external', added);
     end;
     execute format('alter table %s owner to %s', added,
                    (select c.relowner::regrole from pg_class c where c.oid = parent));

@@ -70,6 +70,14 @@ returns setof trunkline.binding language sql stable as $$
                when b.words <@ _routes.words then '.' || topic ~ b.regex collate "C" end
 $$;
 
+-- Returns each queue that a checked topic reaches, by name.
+create or replace function trunkline._subscribers(topic text, words text[])
+returns setof trunkline.queue language sql stable as $$
+    select q.* from trunkline.queue q
+    where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
+    order by q.name || ''  -- The index on names would have it read every queue.
+$$;
+
 -- Returns all bindings, or those of one queue, or those that a topic matches.
 create or replace function trunkline.list_bindings(queue text default null, topic text default null)
 returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable as $$
@@ -104,18 +112,13 @@ create or replace function trunkline.publish_batch(
 ) returns table (queue text, id bigint) language plpgsql as $$
 declare
     words text[] := trunkline._words('topic', topic);
-    q trunkline.queue;
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
-    for q in
-        select t.* from trunkline.queue t
-        where t.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
-        order by t.name collate "C", t.id
-    loop
-        return query select q.name collate "default", unnest(trunkline._send_batch(
-            q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl));
-    end loop;
+    return query
+    select q.name collate "default", unnest(trunkline._send_batch(
+        q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl))
+    from trunkline._subscribers(topic, words) q;
     if not found then
         perform trunkline._place(delay, deliver_at, priority, ttl, false);
     end if;

@@ -2,15 +2,29 @@
 -- consumer has said that it waits. It says so in a sequence, which is read without a snapshot and
 -- leaves no dead rows. A send that began before the consumer waited is found by its next poll.
 
+-- A transaction that is to be prepared sets trunkline.notify to off.
+create or replace function trunkline._may_notify() returns boolean
+language sql stable as $$
+    select coalesce(nullif(current_setting('trunkline.notify', true), '')::boolean, true)
+$$;
+
 -- Notifies channel "trunkline" with the queue's name if a consumer waits. Returns whether it did.
 create or replace function trunkline._wake(q trunkline.queue) returns boolean
 language sql as $$
     select case
         when pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp())
-             and coalesce(nullif(current_setting('trunkline.notify', true), '')::boolean, true)
+             and trunkline._may_notify()
         then pg_notify('trunkline', q.name) is not null
         else false
     end
+$$;
+
+-- Tells of new messages: as _wake does, and also on the queue's own channel if it has one.
+create or replace function trunkline._announce(q trunkline.queue) returns boolean
+language sql as $$
+    select case when q.channel is not null and trunkline._may_notify()
+                then pg_notify(q.channel, null) is not null and trunkline._wake(q) is not null
+                else trunkline._wake(q) end
 $$;
 
 -- Returns the first time, up to `horizon`, at which the queue may have a message to deliver.

@@ -1,0 +1,156 @@
+-- Creating, listing, measuring and removing queues.
+
+create or replace function pgmq.format_table_name(queue_name text, prefix text) returns text
+language plpgsql as $$
+begin
+    if queue_name ~ '[$;'']|--' then
+        raise exception 'queue name contains invalid characters: $, ;, -- or a quote';
+    end if;
+    return lower(prefix || '_' || queue_name);
+end $$;
+
+create or replace function pgmq.validate_queue_name(queue_name text) returns void
+language plpgsql as $$
+begin
+    if length(queue_name) > 47 then
+        raise exception 'queue name is too long, maximum length is 47 characters';
+    end if;
+end $$;
+
+-- Takes a lock on a queue's name until the transaction ends.
+create or replace function pgmq.acquire_queue_lock(queue_name text) returns void
+language sql as $$
+    select pg_advisory_xact_lock(hashtextextended('trunkline.pgmq ' || lower(queue_name), 0))
+$$;
+
+-- Creates a queue with its views, unless it has them. An engine queue of that name is taken as it
+-- is. A new one has no limit on attempts.
+create or replace function pgmq._create(queue_name text, storage text, partitioned boolean)
+returns void language plpgsql as $$
+declare
+    suffix text := substr(pgmq.format_table_name(queue_name, 'q')::name, 3);
+    holder text;
+begin
+    perform pgmq.validate_queue_name(queue_name), pgmq.acquire_queue_lock(queue_name);
+    select q.name into holder from pgmq._registry r, trunkline.queue q
+    where r.view_suffix = suffix and q.id = r.queue_id;
+    if holder = queue_name then
+        return;
+    elsif holder is not null then
+        raise duplicate_table using message = format(
+            'queue %s would share its tables with queue %s', to_json(queue_name), to_json(holder));
+    elsif not exists (select from trunkline.queue q where q.name = queue_name collate "C") then
+        perform trunkline.create_queue(queue_name, max_attempts => null, storage => storage);
+    end if;
+    insert into pgmq._registry values ((trunkline._queue(queue_name)).id, suffix, partitioned);
+    perform pgmq._create_views(trunkline._queue(queue_name), suffix);
+end $$;
+
+create or replace function pgmq.create(queue_name text) returns void
+language sql as $$ select pgmq._create(queue_name, 'shared', false) $$;
+
+create or replace function pgmq.create_non_partitioned(queue_name text) returns void
+language sql as $$ select pgmq._create(queue_name, 'shared', false) $$;
+
+create or replace function pgmq.create_unlogged(queue_name text) returns void
+language sql as $$ select pgmq._create(queue_name, 'unlogged', false) $$;
+
+-- Gives the archive a retention if that is a time. A number of messages is no retention here.
+create or replace function pgmq._retain(queue_name text, retention_interval text) returns void
+language plpgsql as $$
+begin
+    if retention_interval !~ '^\s*\d+\s*$' then
+        perform trunkline.configure_queue(queue_name, retention => retention_interval::interval);
+    end if;
+end $$;
+
+-- The engine's cost is flat without partitions for live messages, and its archive always has them.
+create or replace function pgmq.create_partitioned(
+    queue_name text, partition_interval text default '10000',
+    retention_interval text default '100000', premake integer default 4
+) returns void language plpgsql as $$
+begin
+    if premake < 1 then
+        raise exception 'premake must be at least 1, got %', premake;
+    end if;
+    perform pgmq._create(queue_name, 'shared', true);
+    perform pgmq._retain(m.queue_name, retention_interval)
+    from pgmq.meta m where m.queue_name = create_partitioned.queue_name and m.is_partitioned;
+end $$;
+
+create or replace function pgmq.convert_archive_partitioned(
+    table_name text, partition_interval text default '10000',
+    retention_interval text default '100000', leading_partition integer default 10
+) returns void language sql as $$
+    select pgmq._retain(table_name, retention_interval) from pgmq.meta m where m.queue_name = table_name
+$$;
+
+create or replace function pgmq.detach_archive(queue_name text) returns void
+language plpgsql as $$
+begin
+    raise warning 'detach_archive(queue_name) is deprecated, and does nothing';
+end $$;
+
+create or replace function pgmq.drop_queue(queue_name text) returns boolean
+language plpgsql as $$
+begin
+    perform pgmq.format_table_name(queue_name, 'q'), pgmq.acquire_queue_lock(queue_name);
+    if exists (select from pgmq.meta m where m.queue_name = drop_queue.queue_name) then
+        return trunkline.drop_queue(queue_name);
+    end if;
+    raise notice 'pgmq queue `%` does not exist', queue_name;
+    return false;
+end $$;
+
+create or replace function pgmq.drop_queue(queue_name text, partitioned boolean) returns boolean
+language sql as $$ select pgmq.drop_queue(queue_name) is not null $$;
+
+create or replace function pgmq.purge_queue(queue_name text) returns bigint
+language plpgsql as $$
+begin
+    return trunkline.purge((pgmq._trunkline_queue(queue_name)).name);
+end $$;
+
+create or replace function pgmq.list_queues() returns setof pgmq.queue_record
+language plpgsql as $$
+begin
+    return query select * from pgmq.meta m order by m.created_at, m.queue_name;
+end $$;
+
+-- Past 10,000 messages the lengths are the engine's estimates.
+create or replace function pgmq.metrics(queue_name text) returns pgmq.metrics_result
+language plpgsql as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    low bigint := trunkline._lowest_express(q);
+    result pgmq.metrics_result :=
+        row(queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0, null);
+begin
+    select greatest(date_part('epoch', now() - max(e.newest)), max(0))::integer,
+           greatest(date_part('epoch', now() - min(e.oldest)), max(0))::integer
+    into result.newest_msg_age_sec, result.oldest_msg_age_sec
+    from (values (0::smallint, low), (1::smallint, 0)) t (track, low), lateral (
+        select (select m.sent_at from trunkline.message m
+                where m.queue_id = q.id and m.track = t.track and m.store = q.store and m.id >= t.low
+                order by m.id limit 1) as oldest,
+               (select m.sent_at from trunkline.message m
+                where m.queue_id = q.id and m.track = t.track and m.store = q.store and m.id >= t.low
+                order by m.id desc limit 1) as newest
+        offset 0) e
+    where e.oldest is not null;
+
+    if result.oldest_msg_age_sec is not null then
+        select coalesce(sum(c.messages), 0),
+               coalesce(sum(c.messages) filter (where c.state in ('ready', 'blocked')), 0)
+        into result.queue_length, result.queue_visible_length
+        from (values (0::smallint, low), (1::smallint, 0)) t (track, low),
+             trunkline._census(q, t.track, t.low, false) c;
+    end if;
+    return result;
+end $$;
+
+create or replace function pgmq.metrics_all() returns setof pgmq.metrics_result
+language plpgsql as $$
+begin
+    return query select m.* from pgmq.list_queues() l, pgmq.metrics(l.queue_name) m;
+end $$;
