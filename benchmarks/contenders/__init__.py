@@ -17,6 +17,7 @@ PRODUCTS = {
 _CLASSES = {
     "trunkline": "trunkline:Trunkline",
     "trunkline:sync": "trunkline:SyncTrunkline",
+    "trunkline:facade": "facade:Facade",
     "graphile": "graphile:Graphile",
     "pgmq": "pgmq:Pgmq",
     "pgmq:sync": "pgmq:SyncPgmq",

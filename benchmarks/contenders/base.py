@@ -158,6 +158,28 @@ class ClientContender(PythonContender):
         """Send in the transaction that `conn` has open."""
 
 
+class FeatureContender(ClientContender):
+    """One that also has keys, an archive and topics."""
+
+    @abstractmethod
+    async def send_keyed(self, bodies: list[Body], keys: list[str]) -> None: ...
+
+    @abstractmethod
+    async def receive_keyed(self, count: int) -> list[Any]:
+        """Receive the first message of each of up to `count` keys."""
+
+    @abstractmethod
+    async def archive_batch(self, messages: list[Any]) -> None: ...
+
+    @abstractmethod
+    async def subscribe(self, queue: str, pattern: str) -> None:
+        """Create a queue, and bind it."""
+
+    @abstractmethod
+    async def publish(self, topic: str, bodies: list[Body]) -> int:
+        """Publish in one call, the single form for one body, and return how many copies it made."""
+
+
 class Awaited:
     """Lets async code drive a sync client. Each call blocks, as it would in a plain script."""
 

@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any
 
 import asyncpg
 import msgspec
+import orjson
 import psycopg
 from pgmq import AsyncPGMQueue, Message, PGMQueue, install
 from psycopg.types.json import Jsonb
 
-from benchmarks.contenders.base import POLL, QUEUE, Awaited, ClientContender, Handler
+from benchmarks.contenders.base import POLL, QUEUE, Awaited, FeatureContender, Handler
 from benchmarks.payloads import Body
 
 # Also tried: 1, 2 and 8 loops, and batches of 250, 500 and 5,000. All were slower.
@@ -25,7 +27,7 @@ class Job(msgspec.Struct, gc=False):
     body: str  # an empty handler does not read it, and Trunkline would not decode it either
 
 
-class Pgmq(ClientContender):
+class Pgmq(FeatureContender):
     """The async client as it ships: each call borrows a connection and opens a transaction."""
 
     unfinished_sql = f"select msg_id as id from pgmq.q_{QUEUE}"
@@ -60,6 +62,30 @@ class Pgmq(ClientContender):
 
     async def ack_batch(self, messages: list[Message]) -> None:
         await self.client.delete_batch(QUEUE, self.ids_of(messages), conn=self.conn)
+
+    async def send_keyed(self, bodies: list[Body], keys: list[str]) -> None:
+        headers = [{"x-pgmq-group": key} for key in keys]
+        await self.client.create_fifo_index(QUEUE)
+        await self.client.send_batch(QUEUE, bodies, headers=headers)
+
+    async def receive_keyed(self, count: int) -> list[Any]:
+        """The client has no method for this read."""
+        rows = await self.client.pool.fetch(
+            "select msg_id, message from pgmq.read_grouped_head($1, 30, $2)", QUEUE, count
+        )
+        return [SimpleNamespace(msg_id=msg_id, message=orjson.loads(body)) for msg_id, body in rows]
+
+    async def archive_batch(self, messages: list[Message]) -> None:
+        await self.client.archive_batch(QUEUE, self.ids_of(messages))
+
+    async def subscribe(self, queue: str, pattern: str) -> None:
+        await self.client.create_queue(queue)
+        await self.client.bind_topic(pattern, queue)
+
+    async def publish(self, topic: str, bodies: list[Body]) -> int:
+        if len(bodies) == 1:
+            return await self.client.send_topic(topic, bodies[0])
+        return len(await self.client.send_batch_topic(topic, bodies))
 
     def ids_of(self, messages: list[Message]) -> list[int]:
         return [message.msg_id for message in messages]

@@ -8,14 +8,14 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.contenders.base import QUEUE, Awaited, ClientContender, Handler, run_until
+from benchmarks.contenders.base import QUEUE, Awaited, FeatureContender, Handler, run_until
 from benchmarks.payloads import Body
 from trunkline import AsyncClient, Client, Message, Worker, schema
 
 CONCURRENCY = 24
 
 
-class Trunkline(ClientContender):
+class Trunkline(FeatureContender):
     unfinished_sql = "select id from trunkline.message"
     newest_first = "queue_id desc, track desc, store desc, id desc"
 
@@ -49,6 +49,24 @@ class Trunkline(ClientContender):
 
     async def ack_batch(self, messages: list[Message]) -> None:
         await self.client.ack_batch(messages)
+
+    async def send_keyed(self, bodies: list[Body], keys: list[str]) -> None:
+        await self.client.send_batch(QUEUE, bodies, keys=keys)
+
+    async def receive_keyed(self, count: int) -> list[Message]:
+        return await self.receive(count)
+
+    async def archive_batch(self, messages: list[Message]) -> None:
+        await self.client.ack_batch(messages, archive=True)
+
+    async def subscribe(self, queue: str, pattern: str) -> None:
+        await self.client.create_queue(queue)
+        await self.client.bind(queue, pattern)
+
+    async def publish(self, topic: str, bodies: list[Body]) -> int:
+        if len(bodies) == 1:
+            return len(await self.client.publish(topic, bodies[0]))
+        return sum(map(len, (await self.client.publish_batch(topic, bodies)).values()))
 
     def ids_of(self, messages: list[Message]) -> list[int]:
         return [message.id for message in messages]

@@ -1,6 +1,17 @@
 """The scenarios, in the order they run and are reported. Each module defines a SCENARIO."""
 
-from benchmarks.scenarios import cycle, drain, flat, memory, send, wake
+from benchmarks.scenarios import (
+    cycle,
+    drain,
+    facade,
+    features,
+    flat,
+    functions,
+    memory,
+    scale,
+    send,
+    wake,
+)
 
 SCENARIOS = {
     "drain": drain.SCENARIO,
@@ -8,5 +19,10 @@ SCENARIOS = {
     "cycle": cycle.SCENARIO,
     "flat": flat.SCENARIO,
     "wake": wake.SCENARIO,
+    "features": features.SCENARIO,
+    "scale": scale.SCENARIO,
+    "facade": facade.SCENARIO,
+    "facade-flat": flat.FACADE_SCENARIO,
+    "functions": functions.SCENARIO,
     "memory": memory.SCENARIO,
 }

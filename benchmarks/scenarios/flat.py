@@ -94,3 +94,12 @@ SCENARIO = Scenario(
         for batch in BATCHES
     ],
 )
+
+FACADE_SCENARIO = Scenario(
+    title="Share of its own clean rate, through the PGMQ facade",
+    note="As for `flat`, with PGMQ's async client on the facade, from one round.",
+    runs=[
+        Run("trunkline:facade", partial(measure, condition), once=True) for condition in CONDITIONS
+    ],
+    rows=SCENARIO.rows,
+)
