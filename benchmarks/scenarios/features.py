@@ -12,7 +12,7 @@ from benchmarks.model import Figures, Row, Run, Scenario, check_count, check_del
 
 BATCH = 100
 KEYS = 1_000
-KEYED_BACKLOG = 20_000
+KEYED_BACKLOG = 100_000
 ARCHIVED = 60_000
 SUBSCRIBERS = 10
 PUBLISHED = {1: 600, BATCH: 10_000}
@@ -79,7 +79,12 @@ async def measure(label: str, contender: FeatureContender, scale: float) -> Figu
 SCENARIO = Scenario(
     title="Keys, archive and topics",
     note=f"Through each async client, in batches of {BATCH} unless a row says otherwise. PGMQ "
-    "reads keys with `read_grouped_head`, the fastest of its grouped reads.",
-    runs=[Run(name, partial(measure, label)) for label in WORK for name in ["trunkline", "pgmq"]],
+    "reads keys with `read_grouped_head`, the fastest of its grouped reads, whose cost grows "
+    "with the backlog. At 20,000 messages the two are close.",
+    runs=[
+        Run(name, partial(measure, label), once=work is keyed and name == "pgmq")
+        for label, work in WORK.items()
+        for name in ["trunkline", "pgmq"]
+    ],
     rows=[Row(label, ratio=2) for label in WORK],
 )

@@ -2,7 +2,7 @@
 --
 -- Senders put keyed messages in the lanes without looking. A receiver that meets one whose turn it
 -- is not parks it. Whoever may have changed a key's turn brings the next message back to a lane,
--- and also leaves a handover, because it cannot see its rivals' uncommitted work. A later receiver
+-- or else leaves a handover, because it cannot see its rivals' uncommitted work. A later receiver
 -- looks at those keys again, so the last change to a key is always followed by a complete look.
 --
 -- The unique index message_key_holder is what rules out two holders, at any isolation level.
@@ -24,20 +24,21 @@ returns table (id bigint, place tid, parked boolean) language sql stable as $$
            order by d.key, d.id limit 1), true))
 $$;
 
--- Moves to a lane each parked message whose turn it is. Returns how many it moved, and the keys of
--- those that another transaction has locked.
+-- Moves to a lane each parked message whose turn it is. Returns how many it moved, the keys for which
+-- it moved none, and among those the keys whose message another transaction has locked.
 create or replace function trunkline._promote(
-    q trunkline.queue, keys text[], out promoted integer, out missed text[]
+    q trunkline.queue, keys text[], out promoted integer, out unmoved text[], out missed text[]
 ) language plpgsql as $$
 declare
     at timestamptz := trunkline._writer_clock();
     places tid[];
 begin
     select array_agg(l.ctid) filter (where l.ctid is not null),
-           array_agg(k.key) filter (where l.ctid is null)
-    into places, missed
+           array_agg(k.key) filter (where l.ctid is null),
+           array_agg(k.key) filter (where l.ctid is null and t.parked)
+    into places, unmoved, missed
     from (select distinct u collate "C" as key from unnest(keys) u) k
-    cross join lateral (select * from trunkline._turn(q, k.key, at) t where t.parked offset 0) t
+    left join lateral (select * from trunkline._turn(q, k.key, at) t where t.parked offset 0) t on true
     left join lateral (
         select m.ctid from trunkline.message m
         where m.store = q.store and m.ctid = t.place and m.lane is null
@@ -55,13 +56,20 @@ end $$;
 -- brought back to a lane. Waits for nothing.
 create or replace function trunkline._pass_turn(q trunkline.queue, keys text[]) returns integer
 language plpgsql as $$
+declare
+    result record;
 begin
     if keys is null or keys = '{}' then
         return 0;
     end if;
-    insert into trunkline.handover (queue_id, due, keys) values (q.id, trunkline._writer_clock(), keys);
+    -- A key with a message back in a lane needs no handover: a receiver will meet that message.
+    result := trunkline._promote(q, keys);
+    if result.unmoved is not null then
+        insert into trunkline.handover (queue_id, due, keys)
+        values (q.id, trunkline._writer_clock(), result.unmoved);
+    end if;
     perform trunkline._wake(q);
-    return (trunkline._promote(q, keys)).promoted;
+    return result.promoted;
 end $$;
 
 -- Looks again at the keys in the queue's handovers, and deletes those. The caller's own must wait

@@ -32,7 +32,7 @@ begin
         into places
         from (select * from unnest(ids, receipts, places) with ordinality u (id, receipt, place, n)
               order by u.id) w;
-        exit when num_nulls(variadic places) = 0;
+        exit when coalesce(num_nulls(variadic places), 0) = 0;
     end loop;
     return places;
 end $$;
@@ -70,10 +70,44 @@ begin
         returning m.id, m.key, m.dedupe
     )
     select coalesce(array_agg(g.id), '{}'), array_agg(g.key) filter (where g.key is not null),
-           array_agg(g.dedupe)
-    into ids, keys, dedupes from gone g;
-    perform trunkline._after_leaving(q, ids, keys, dedupes);
+           case when count(g.dedupe) > 0 then array_agg(g.dedupe) end
+    into ids, keys, dedupes from (select * from gone order by id) g;
+    if num_nonnulls(keys, dedupes, q.max_leased) > 0 then
+        perform trunkline._after_leaving(q, ids, keys, dedupes);
+    end if;
     return ids;
+end $$;
+
+-- Returns whether ids lie so close that one pass over the index is cheaper than a probe for each. A
+-- batch usually comes back as it went out.
+create or replace function trunkline._are_dense(ids bigint[]) returns boolean
+language sql immutable as $$
+    select ids[array_upper(ids, 1)]::numeric - ids[array_lower(ids, 1)]
+        between 1 and 4 * cardinality(ids) + 64
+$$;
+
+-- As _lock, in no order and quicker for dense ids.
+create or replace function trunkline._lock_any(q trunkline.queue, ids bigint[], receipts bigint[])
+returns tid[] language plpgsql as $$
+declare
+    places tid[] := '{}';
+begin
+    if trunkline._are_dense(ids) then
+        for searched in 0..1 loop
+            places := places || array(
+                select m.ctid from trunkline.message m
+                where m.queue_id = q.id and m.track = searched::smallint and m.store = q.store
+                  and m.id between ids[array_lower(ids, 1)] and ids[array_upper(ids, 1)]
+                  and (m.id, case when receipts is null then 0
+                                  when m.leased_until is not null then m.receipt else -1 end) in (
+                      select u.id, coalesce(u.receipt, 0) from unnest(ids, receipts) u (id, receipt)) is true
+                order by m.id for update);
+            if cardinality(places) = cardinality(ids) then
+                return places;
+            end if;
+        end loop;
+    end if;
+    return trunkline._lock(q, ids, receipts);
 end $$;
 
 -- Removes messages by id, and returns the ids of those that it did. With receipts, only those that
@@ -83,29 +117,31 @@ create or replace function trunkline._remove_ids(
 ) returns bigint[] language plpgsql as $$
 declare
     low bigint := ids[array_lower(ids, 1)];
-    high bigint := ids[array_upper(ids, 1)];
-    removed bigint[] := '{}';
+    removed bigint[];
 begin
-    -- A batch usually comes back as it went out: a dense range of express messages, which hold
-    -- nothing that needs freeing. One pass over the index is far cheaper than a probe for each.
-    if high::numeric - low between 0 and 4 * cardinality(ids) + 64
-       and not archiving and q.max_leased is null then
+    -- Express messages hold nothing that needs freeing, and so need no lock first.
+    if trunkline._are_dense(ids) and not archiving and q.max_leased is null then
         with gone as (
             delete from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
-              and m.id between low and high
+              and m.id between low and ids[array_upper(ids, 1)]
               and (ids[m.id - low + 1] = m.id
                    and (receipts is null or receipts[m.id - low + 1] = m.receipt)
                    or (m.id, case when receipts is null then 0 else m.receipt end) in (
                        select u.id, coalesce(u.receipt, 0) from unnest(ids, receipts) u (id, receipt)))
             returning m.id
         )
-        select coalesce(array_agg(g.id), '{}') into removed from gone g;
-        if cardinality(removed) = cardinality(ids) then
-            return removed;
-        end if;
+        select array_agg(g.id) into removed from gone g;
     end if;
-    return removed || trunkline._remove(q, trunkline._lock(q, ids, receipts), archiving);
+    if cardinality(removed) = cardinality(ids) then
+        return removed;
+    elsif removed is null then
+        return trunkline._remove(q, trunkline._lock_any(q, ids, receipts), archiving);
+    end if;
+    select array_agg(u.id), case when receipts is not null then array_agg(u.receipt) end into ids, receipts
+    from unnest(ids, receipts) u (id, receipt) where u.id not in (select unnest(removed));
+    return array(select unnest(removed || trunkline._remove(q, trunkline._lock(q, ids, receipts), false))
+                 order by 1);
 end $$;
 
 -- Removes one express message, with a receipt only if that is current. Returns false if it did

@@ -136,8 +136,31 @@ create or replace function trunkline.publish(
     ttl interval default null,
     deliver_at timestamptz default null
 ) returns table (queue text, id bigint) language plpgsql as $$
+#variable_conflict use_variable
+declare
+    words text[] := trunkline._words('topic', topic);
+    document json := trunkline._json(body);
+    place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
 begin
-    return query select * from trunkline.publish_batch(
-        topic, array[trunkline._json(body)], headers, delay, key, priority, ttl, deliver_at,
-        dedupes => case when dedupe is not null then array[dedupe] end);
+    perform trunkline._check_message(document, headers, key, dedupe);
+    if dedupe is not null then
+        return query
+        select q.name collate "default", trunkline._send_once(
+            q, document, headers, delay, deliver_at, key, dedupe, priority, ttl, false)
+        from trunkline._subscribers(topic, words) q;
+        return;
+    end if;
+    -- One insert for all queues, because starting it costs more than a row does.
+    return query
+    with copies as materialized (
+        select q.id as queue_id, q.store, q.name, nextval(q.ids) as id, trunkline._announce(q)
+        from trunkline._subscribers(topic, words) q
+    ), added as (
+        insert into trunkline.message (
+            id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body)
+        select c.id, c.queue_id, c.store, (place.lane is not null)::integer, place.lane, place.due,
+               place.sent_at, place.expires_at, priority, key, headers, document
+        from copies c
+    )
+    select c.name collate "default", c.id from copies c;
 end $$;

@@ -23,7 +23,7 @@ begin
                                  case when q.grouped then pgmq._group_key(headers) end, headers, null, msg);
 end $$;
 
-create or replace function pgmq._check_batch(msgs jsonb[], headers jsonb[]) returns jsonb[]
+create or replace function pgmq._check_batch(msgs jsonb[], headers jsonb[]) returns void
 language plpgsql immutable as $$
 begin
     if coalesce(cardinality(msgs), 0) = 0 then
@@ -32,7 +32,6 @@ begin
         raise exception 'headers array length (%) must match msgs array length (%)',
             cardinality(headers), cardinality(msgs);
     end if;
-    return msgs;
 end $$;
 
 create or replace function pgmq._send_batch(
@@ -42,11 +41,14 @@ declare
     place record := trunkline._place('0', available_at, 0, null, q.grouped);
     keys text[];
 begin
+    if (cardinality(msgs) > 0 and headers is null) is not true then
+        perform pgmq._check_batch(msgs, headers);
+    end if;
     if q.grouped then
         keys := array(select pgmq._group_key(u.headers) from unnest(msgs, headers) u (msg, headers));
     end if;
     return trunkline._insert(q, place.sent_at, place.due, place.lane, null, 0, null, null, headers,
-                             keys, null, null, pgmq._check_batch(msgs, headers));
+                             keys, null, null, msgs);
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb)

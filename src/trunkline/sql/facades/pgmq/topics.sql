@@ -127,9 +127,9 @@ create or replace function pgmq._send_batch_topic(
 ) returns table (queue_name text, msg_id bigint) language plpgsql as $$
 declare
     words text[] := pgmq._words(routing_key);
-    checked jsonb[] := pgmq._check_batch(msgs, headers);
 begin
-    return query select q.name collate "default", unnest(pgmq._send_batch(q, checked, headers, available_at))
+    perform pgmq._check_batch(msgs, headers);
+    return query select q.name collate "default", unnest(pgmq._send_batch(q, msgs, headers, available_at))
     from trunkline._subscribers(routing_key, words) q;
 end $$;
 
