@@ -226,9 +226,18 @@ class Client:
 
     def ack(self, message: Message[Any], *, archive: bool | None = None) -> None:
         """Remove a message whose work is done. `archive` overrides the queue's option."""
-        self._settle("ack", message, archive=archive)
+        # Marked first, because a worker's next renewal may come before the answer does.
+        before, message._maybe_acked = message._maybe_acked, True
+        try:
+            self._settle("ack", message, archive=archive)
+        except LeaseLost:
+            message._maybe_acked = before
+            raise
 
     def ack_batch(self, messages: Messages, *, archive: bool | None = None) -> list[int]:
+        messages = list(messages)
+        for message in messages:
+            message._maybe_acked = True
         return self._settle_batch("ack_batch", messages, archive=archive)
 
     def retry(

@@ -131,6 +131,7 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     """How many earlier attempts ended with no word from their consumer, as when it crashes."""
     _body: Any = UNDECODED
     _acked: bool = False
+    _maybe_acked: bool = False  # by a client, in a transaction whose end the worker cannot see
     lease_lost: bool = False
     """Set by a worker that failed to renew the lease. The message may be running elsewhere."""
 

@@ -197,8 +197,11 @@ class Consumer:
         self._services.leases.drop(finished)
         stale = 0
         while stale < len(rows) and rows[stale][1] is None:
-            logger.warning("Message %d of %r had lost its lease", rows[stale][0], self.queue)
             stale += 1
+        if stale:
+            expected = {message.id for message in finished if message._maybe_acked}
+            for lost in sorted({row[0] for row in rows[:stale]} - expected):
+                logger.warning("Message %d of %r had lost its lease", lost, self.queue)
         messages: list[Message[Any]] = [Message(self._origin, *row) for row in rows[stale:]]
         if messages:
             self._accept(messages, lease, asked_at)

@@ -91,7 +91,7 @@ class Leases:
         # A message that was settled meanwhile has a stale receipt too, but nothing is lost.
         newest = {message.id: message for message in messages}  # it may have been received twice
         stale = [m for m in messages if m.id not in renewed or newest[m.id] is not m]
-        lost = [message for message in stale if message in self._held and not message._acked]
+        lost = [m for m in stale if m in self._held and not (m._acked or m._maybe_acked)]
         self.drop(lost)
         for message in lost:
             message.lease_lost = True
