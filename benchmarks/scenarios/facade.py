@@ -12,7 +12,7 @@ from benchmarks.model import Figures, Row, Run, Scenario, check_count
 from benchmarks.pgbench import turns_per_second
 
 CONNECTIONS = 4
-SECONDS = {1: 3, 100: 6}
+SECONDS = {1: 4, 100: 30}
 
 # A read can come short while a rival holds the rows, so each deletes whatever it was given.
 _READ = f"""
@@ -51,9 +51,10 @@ async def measure(batch: int, contender: Contender, scale: float) -> Figures:
 SCENARIO = Scenario(
     title="The same pgmq.* SQL",
     note=f"Send, read and delete from {CONNECTIONS} pgbench connections, three commits a turn. "
-    "Only messages that were read and deleted count.",
+    "Only messages that were read and deleted count. The batches run once, for "
+    f"{SECONDS[100]} seconds.",
     runs=[
-        Run(name, partial(measure, batch))
+        Run(name, partial(measure, batch), once=batch > 1)
         for batch in SCRIPTS
         for name in ["trunkline:facade", "pgmq"]
     ],

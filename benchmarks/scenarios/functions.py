@@ -85,13 +85,19 @@ async def measure(depth: str, contender: Contender, scale: float) -> Figures:
         _fill(conn, round(DEPTHS[depth] * scale))
         settle(contender.dsn)
         cursor = psycopg.RawCursor(conn)
-        return {_label(name, depth): _median_ms(cursor, CALLS[name]) for name in _names(depth)}
+        figures = {}
+        for name in _names(depth):
+            if name == "read_grouped":  # what the plain reads hold would block every group
+                conn.execute(f"delete from pgmq.q_{QUEUE} where vt > now()")
+            figures[_label(name, depth)] = _median_ms(cursor, CALLS[name])
+        return figures
 
 
 SCENARIO = Scenario(
     title="Each pgmq.* function",
     note="The median time of a call from one connection, on an empty queue and on one with a "
-    f"million messages in {GROUPS:,} groups. The million is measured once.",
+    f"million messages in {GROUPS:,} groups. The million is measured once. The facade's "
+    "first grouped read of a queue also gives each message its key, which the median leaves out.",
     runs=[
         Run(name, partial(measure, depth), once=bool(count))
         for depth, count in DEPTHS.items()

@@ -119,16 +119,14 @@ declare
     low bigint := ids[array_lower(ids, 1)];
     removed bigint[];
 begin
-    -- Express messages hold nothing that needs freeing, and so need no lock first.
+    -- Express messages hold nothing that needs freeing, and so need no lock first. Where their ids
+    -- are consecutive, each is found in the input by its position.
     if trunkline._are_dense(ids) and not archiving and q.max_leased is null then
         with gone as (
             delete from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
               and m.id between low and ids[array_upper(ids, 1)]
-              and (ids[m.id - low + 1] = m.id
-                   and (receipts is null or receipts[m.id - low + 1] = m.receipt)
-                   or (m.id, case when receipts is null then 0 else m.receipt end) in (
-                       select u.id, coalesce(u.receipt, 0) from unnest(ids, receipts) u (id, receipt)))
+              and ids[m.id - low + 1] = m.id and (receipts is null or receipts[m.id - low + 1] = m.receipt)
             returning m.id
         )
         select array_agg(g.id) into removed from gone g;
@@ -140,8 +138,8 @@ begin
     end if;
     select array_agg(u.id), case when receipts is not null then array_agg(u.receipt) end into ids, receipts
     from unnest(ids, receipts) u (id, receipt) where u.id not in (select unnest(removed));
-    return array(select unnest(removed || trunkline._remove(q, trunkline._lock(q, ids, receipts), false))
-                 order by 1);
+    removed := removed || trunkline._remove(q, trunkline._lock_any(q, ids, receipts), false);
+    return array(select unnest(removed) order by 1);
 end $$;
 
 -- Removes one express message, with a receipt only if that is current. Returns false if it did
