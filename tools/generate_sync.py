@@ -8,6 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent / "src" / "trunkline"
 SOURCES = {
     "client.py": "async_client.py",
+    "drivers/base_sync.py": "drivers/base_async.py",
     "drivers/psycopg_sync.py": "drivers/psycopg_async.py",
     "worker/transaction_sync.py": "worker/transaction_async.py",
 }
@@ -17,6 +18,7 @@ REPLACEMENTS = [
     (r"__a(enter|exit)__", r"__\1__"),
     (r"\basynccontextmanager", "contextmanager"),
     (r"Async(?=[A-Z])", ""),
+    (r"\bfrom asyncio import sleep", "from time import sleep"),
     (r"\bfrom asyncio import", "from threading import"),
     (r"_async\b", "_sync"),
     (r"\basync_client\b", "client"),

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, Unpack
 from trunkline import calls, records
 from trunkline.calls import codec_of, error_text, name_of
 from trunkline.codec import UNTYPED
-from trunkline.drivers.psycopg_async import AsyncSource, driver_for
+from trunkline.drivers.sources import AsyncSource, driver_for_async
 from trunkline.errors import InvalidArgument, LeaseLost
 from trunkline.models import (
     Duration,
@@ -29,14 +29,14 @@ Headers = Mapping[str, Any]
 
 
 class AsyncClient:
-    """Sends, receives and manages messages, through a DSN or a psycopg connection or pool.
+    """Sends, receives and manages messages, through a DSN, psycopg, asyncpg, SQLAlchemy or Django.
 
-    On a connection, calls join its transaction, and the caller commits. Otherwise each call
-    commits by itself.
+    On a connection or session, calls join its transaction, and the caller commits. Otherwise
+    each call commits by itself.
     """
 
     def __init__(self, source: AsyncSource) -> None:
-        self._driver = driver_for(source)
+        self._driver = driver_for_async(source)
 
     async def close(self) -> None:
         """Close the connections that this client opened. A borrowed one is left as it is."""
@@ -56,7 +56,7 @@ class AsyncClient:
 
     async def _records(self, record: type[R], function: str, **arguments: Any) -> list[R]:
         rows = await self._rows(calls.select_record(record), function, **arguments)
-        return [record(*row) for row in rows]
+        return calls.read_records(record, rows)
 
     # Queues
 

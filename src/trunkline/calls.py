@@ -1,16 +1,18 @@
 """Calls of the engine's functions: their SQL, their arguments and their result columns."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
-from trunkline.codec import UNTYPED, Codec, encode_object
+from trunkline.codec import UNTYPED, Codec, decode_json, encode_object
 from trunkline.drivers import Statement
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Message, Queue
 from trunkline.records import Record
 
+R = TypeVar("R", bound=Record)
 Call = tuple[Statement, list[Any]]
 Failure = str | BaseException | None
 
@@ -30,6 +32,8 @@ DELIVERY = (
 VALUE = "select {}"
 IDS = "select array(select * from {})"
 ROWS = "select * from {}"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 # An argument's name decides its type in every function.
 _TYPES = {
@@ -76,11 +80,30 @@ def _instant(argument: str, time: datetime) -> datetime:
     return time
 
 
-def _checked(kind: type) -> Callable[[str, Any], Any]:
-    def check(argument: str, value: object) -> object:
-        if not isinstance(value, kind):
-            raise InvalidArgument(f"{argument} must be {kind.__name__}, got {type(value).__name__}")
-        return value
+def _boolean(argument: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidArgument(f"{argument} must be bool, got {type(value).__name__}")
+    return value
+
+
+def _text(argument: str, value: object) -> str:
+    """Checked here, because some drivers leave it to the server, which aborts the transaction."""
+    if not isinstance(value, str):
+        raise InvalidArgument(f"{argument} must be str, got {type(value).__name__}")
+    if "\0" in value or not (value.isascii() or _SURROGATE.search(value) is None):
+        raise InvalidArgument(f"{argument} must be valid text, with no NUL or lone surrogate")
+    return value
+
+
+def _integer(bits: int) -> Callable[[str, Any], int]:
+    limit = 1 << (bits - 1)
+
+    def check(argument: str, value: object) -> int:
+        if not isinstance(value, int):
+            raise InvalidArgument(f"{argument} must be int, got {type(value).__name__}")
+        if not -limit < value < limit:
+            raise InvalidArgument(f"{argument} is out of range")
+        return int(value)
 
     return check
 
@@ -101,15 +124,15 @@ def _each(convert: Callable[[str, Any], Any]) -> Callable[[str, Iterable[Any]], 
 
 
 _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
-    "text": _checked(str),
-    "boolean": _checked(bool),
-    "integer": _checked(int),
-    "bigint": _checked(int),
+    "text": _text,
+    "boolean": _boolean,
+    "integer": _integer(32),
+    "bigint": _integer(64),
     "interval": _interval,
     "timestamptz": _instant,
     "json": lambda _, document: document,
     "jsonb": encode_object,
-    "text[]": _each(_checked(str)),
+    "text[]": _each(_text),
     "bigint[]": _listed,
     "interval[]": _each(_interval),
     "json[]": lambda _, documents: documents,
@@ -136,10 +159,27 @@ def build(select: str, function: str, arguments: Mapping[str, Any]) -> Call:
     return _statement(select, function, tuple(names)), values
 
 
+# A record's fields that are JSON. They are selected as text, and decoded here.
+_JSON_FIELDS = {
+    "headers": "coalesce(headers, jsonb_build_object())",
+    "errors": "errors",
+    "body": "body",
+}
+
+
 @cache
 def select_record(record: type[Record]) -> str:
-    special = {"raw_body": "body::text", "headers": "coalesce(headers, jsonb_build_object())"}
-    return f"select {', '.join(special.get(f, f) for f in record.__struct_fields__)} from {{}}"
+    as_text = {"raw_body": "body", **_JSON_FIELDS}
+    columns = (f"{as_text[f]}::text" if f in as_text else f for f in record.__struct_fields__)
+    return f"select {', '.join(columns)} from {{}}"
+
+
+def read_records(record: type[R], rows: list[Any]) -> list[R]:
+    is_json = [field in _JSON_FIELDS for field in record.__struct_fields__]
+    return [
+        record(*[decode_json(v) if j and v else v for j, v in zip(is_json, row, strict=True)])
+        for row in rows
+    ]
 
 
 def name_of(queue: Queue[Any] | str) -> str:

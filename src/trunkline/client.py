@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, Unpack
 from trunkline import calls, records
 from trunkline.calls import codec_of, error_text, name_of
 from trunkline.codec import UNTYPED
-from trunkline.drivers.psycopg_sync import Source, driver_for
+from trunkline.drivers.sources import Source, driver_for_sync
 from trunkline.errors import InvalidArgument, LeaseLost
 from trunkline.models import (
     Duration,
@@ -30,14 +30,14 @@ Headers = Mapping[str, Any]
 
 
 class Client:
-    """Sends, receives and manages messages, through a DSN or a psycopg connection or pool.
+    """Sends, receives and manages messages, through a DSN, psycopg, asyncpg, SQLAlchemy or Django.
 
-    On a connection, calls join its transaction, and the caller commits. Otherwise each call
-    commits by itself.
+    On a connection or session, calls join its transaction, and the caller commits. Otherwise
+    each call commits by itself.
     """
 
     def __init__(self, source: Source) -> None:
-        self._driver = driver_for(source)
+        self._driver = driver_for_sync(source)
 
     def close(self) -> None:
         """Close the connections that this client opened. A borrowed one is left as it is."""
@@ -57,7 +57,7 @@ class Client:
 
     def _records(self, record: type[R], function: str, **arguments: Any) -> list[R]:
         rows = self._rows(calls.select_record(record), function, **arguments)
-        return [record(*row) for row in rows]
+        return calls.read_records(record, rows)
 
     # Queues
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 
 class Statement(NamedTuple):
-    """SQL with $n placeholders, and the SQL type of each.
+    """SQL with placeholders written $n::type, once each and in order, and the type of each.
 
-    A json parameter is UTF-8 bytes, a jsonb one is text, and an array is a list.
+    A json parameter is UTF-8 bytes, a jsonb one is text, and an array is a list. A result has
+    no JSON column, because the connection's codec for those may be the user's.
     """
 
     sql: str

@@ -2,9 +2,9 @@
 
 import os
 from asyncio import Semaphore
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakSet
 
 import psycopg
@@ -13,9 +13,8 @@ from psycopg.rows import tuple_row
 from psycopg_pool import AsyncConnectionPool
 
 from trunkline.drivers import Statement, psycopg_common, version
-from trunkline.errors import InvalidArgument
-
-AsyncSource = str | AsyncConnection[Any] | AsyncConnectionPool[Any]
+from trunkline.drivers.base_async import AsyncDriver as AsyncDriver
+from trunkline.drivers.refusals import waiting_in_transaction
 
 _checked: WeakSet[AsyncConnection[Any]] = WeakSet()
 
@@ -79,15 +78,6 @@ class AsyncSession:
                     await self.connection.execute(
                         sql.SQL("unlisten {}").format(name), prepare=False
                     )
-
-
-class AsyncDriver(Protocol):
-    async def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]: ...
-
-    def listen(self, channel: str) -> AbstractAsyncContextManager[AsyncSession]:
-        """A session outside any transaction, which listens on a channel."""
-
-    async def close(self) -> None: ...
 
 
 class AsyncOwnConnections:
@@ -177,10 +167,7 @@ class AsyncBorrowedConnection(AsyncSession):
 
     def listen(self, channel: str) -> AbstractAsyncContextManager[AsyncSession]:
         if not (self.connection.autocommit and psycopg_common.is_idle(self.connection)):
-            raise InvalidArgument(
-                "Waiting on this connection would hold its transaction open. "
-                "Wait on a client with a DSN, a pool or an autocommit connection."
-            )
+            raise waiting_in_transaction()
         return self._listen_beside(channel)
 
     @asynccontextmanager
@@ -231,11 +218,8 @@ class AsyncBorrowedPool:
         """The pool is the caller's to close."""
 
 
-def driver_for(source: AsyncSource) -> AsyncDriver:
-    if isinstance(source, str):
-        return AsyncOwnConnections(source)
-    if isinstance(source, AsyncConnection):
-        return AsyncBorrowedConnection(source)
-    if isinstance(source, AsyncConnectionPool):
-        return AsyncBorrowedPool(source)
-    raise psycopg_common.wrong_source("AsyncClient", source)
+DRIVERS: dict[type, Callable[[Any], AsyncDriver]] = {
+    str: AsyncOwnConnections,
+    AsyncConnection: AsyncBorrowedConnection,
+    AsyncConnectionPool: AsyncBorrowedPool,
+}

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import Any
 
-import msgspec
 import psycopg
 from psycopg import pq
 from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool.base import BasePool
 
-from trunkline.drivers import Statement
-from trunkline.errors import BY_SQLSTATE, InvalidArgument, InvalidBody
+from trunkline.drivers import Statement, portable
+from trunkline.drivers.refusals import refusal
+from trunkline.errors import InvalidArgument
 
 # A statement that is its own transaction had no effect when it ends in one of these.
 RETRYABLE = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
@@ -43,14 +42,10 @@ class JsonArrayDumper(Dumper):
         return b"".join(parts)
 
 
-def _bigints(numbers: list[int]) -> str:
-    return "{" + msgspec.json.encode(numbers)[1:-1].decode() + "}"
-
-
 _ADAPTERS: dict[str, Callable[[Any], object]] = {
     "json": bytes.decode,
     "json[]": JsonArray,
-    "bigint[]": _bigints,
+    "bigint[]": portable.bigints,
 }
 
 
@@ -63,16 +58,9 @@ def adapt(statement: Statement, values: Sequence[Any]) -> list[Any]:
 
 def translate(error: psycopg.Error | UnicodeError) -> Exception:
     """The Trunkline error for a refusal, or else the driver's own."""
-    if isinstance(error, UnicodeError):
-        return InvalidArgument(f"an argument is not valid text: {error}")
-    cause = " ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
-    if kind := BY_SQLSTATE.get(error.sqlstate or ""):
-        return kind(cause)
-    if isinstance(error, psycopg.errors.StatementTooComplex):
-        return InvalidBody("the JSON is nested too deeply")
-    if isinstance(error, psycopg.DataError):
-        return InvalidArgument(cause or str(error))
-    return error
+    if refused := refusal(error):
+        return refused
+    return InvalidArgument(str(error)) if isinstance(error, psycopg.DataError) else error
 
 
 def check_dsn(dsn: str, source: str = "The string") -> None:
@@ -106,11 +94,3 @@ def is_alive(connection: psycopg.BaseConnection[Any]) -> bool:
 
 def is_idle(connection: psycopg.BaseConnection[Any]) -> bool:
     return connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
-
-
-def wrong_source(client: str, source: object) -> InvalidArgument:
-    kind = type(source).__name__
-    if isinstance(source, psycopg.BaseConnection | BasePool):
-        other = "Client" if client == "AsyncClient" else "AsyncClient"
-        return InvalidArgument(f"{client} cannot use a psycopg {kind}. Use {other} for that.")
-    return InvalidArgument(f"{client} takes a DSN, or a psycopg connection or pool. Got {kind}.")

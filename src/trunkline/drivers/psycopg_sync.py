@@ -2,10 +2,10 @@
 """Run statements through psycopg: on a caller's connection or pool, or on our own connections."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from threading import Semaphore
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakSet
 
 import psycopg
@@ -14,9 +14,8 @@ from psycopg.rows import tuple_row
 from psycopg_pool import ConnectionPool
 
 from trunkline.drivers import Statement, psycopg_common, version
-from trunkline.errors import InvalidArgument
-
-Source = str | Connection[Any] | ConnectionPool[Any]
+from trunkline.drivers.base_sync import Driver as Driver
+from trunkline.drivers.refusals import waiting_in_transaction
 
 _checked: WeakSet[Connection[Any]] = WeakSet()
 
@@ -76,15 +75,6 @@ class Session:
             if psycopg_common.is_idle(self.connection):
                 with suppress(psycopg.OperationalError):
                     self.connection.execute(sql.SQL("unlisten {}").format(name), prepare=False)
-
-
-class Driver(Protocol):
-    def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]: ...
-
-    def listen(self, channel: str) -> AbstractContextManager[Session]:
-        """A session outside any transaction, which listens on a channel."""
-
-    def close(self) -> None: ...
 
 
 class OwnConnections:
@@ -174,10 +164,7 @@ class BorrowedConnection(Session):
 
     def listen(self, channel: str) -> AbstractContextManager[Session]:
         if not (self.connection.autocommit and psycopg_common.is_idle(self.connection)):
-            raise InvalidArgument(
-                "Waiting on this connection would hold its transaction open. "
-                "Wait on a client with a DSN, a pool or an autocommit connection."
-            )
+            raise waiting_in_transaction()
         return self._listen_beside(channel)
 
     @contextmanager
@@ -228,11 +215,8 @@ class BorrowedPool:
         """The pool is the caller's to close."""
 
 
-def driver_for(source: Source) -> Driver:
-    if isinstance(source, str):
-        return OwnConnections(source)
-    if isinstance(source, Connection):
-        return BorrowedConnection(source)
-    if isinstance(source, ConnectionPool):
-        return BorrowedPool(source)
-    raise psycopg_common.wrong_source("Client", source)
+DRIVERS: dict[type, Callable[[Any], Driver]] = {
+    str: OwnConnections,
+    Connection: BorrowedConnection,
+    ConnectionPool: BorrowedPool,
+}
