@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from time import monotonic
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 from trunkline import calls, records
 from trunkline.calls import codec_of, error_text, name_of
@@ -25,6 +25,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=records.Record)
 AnyQueue = Queue[Any] | str
 Messages = Sequence[Message[Any]]
+Right = Literal["produce", "consume", "monitor"]
 Headers = Mapping[str, Any]
 
 
@@ -93,6 +94,19 @@ class AsyncClient:
     async def drop_queue(self, queue: AnyQueue) -> bool:
         """Remove a queue with everything in it. False if there was none."""
         return bool(await self._value("drop_queue", queue=name_of(queue)))
+
+    async def grant(self, queue: AnyQueue, role: str, *rights: Right) -> None:
+        """Give a PostgreSQL role the right to produce on, consume or monitor a queue."""
+        await self._value("grant", queue=name_of(queue), role=role, rights=",".join(rights))
+
+    async def revoke(self, queue: AnyQueue, role: str, *rights: Right) -> None:
+        """Take rights away, by default all."""
+        await self._value(
+            "revoke", queue=name_of(queue), role=role, rights=",".join(rights) or None
+        )
+
+    async def list_grants(self, queue: AnyQueue) -> dict[str, list[Right]]:
+        return dict(await self._rows(calls.ROWS, "list_grants", queue=name_of(queue)))
 
     # Sending
 

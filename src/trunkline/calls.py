@@ -40,6 +40,7 @@ _TYPES = {
     name: kind
     for kind, names in {
         "text": "queue key dedupe error error_contains consumer dead_letter_queue storage topic "
+        "role rights "
         "pattern target name cron time_zone missed",
         "boolean": "replace archive dead_letters_block_key interleave exact skip_locked",
         "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count",
@@ -169,7 +170,7 @@ _JSON_FIELDS = {
 
 @cache
 def select_record(record: type[Record]) -> str:
-    as_text = {"raw_body": "body", **_JSON_FIELDS}
+    as_text = {"raw_body": "coalesce(body, 'null')", **_JSON_FIELDS}
     columns = (f"{as_text[f]}::text" if f in as_text else f for f in record.__struct_fields__)
     return f"select {', '.join(columns)} from {{}}"
 

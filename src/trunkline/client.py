@@ -4,7 +4,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from time import monotonic
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeVar, Unpack
 
 from trunkline import calls, records
 from trunkline.calls import codec_of, error_text, name_of
@@ -26,6 +26,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=records.Record)
 AnyQueue = Queue[Any] | str
 Messages = Sequence[Message[Any]]
+Right = Literal["produce", "consume", "monitor"]
 Headers = Mapping[str, Any]
 
 
@@ -94,6 +95,17 @@ class Client:
     def drop_queue(self, queue: AnyQueue) -> bool:
         """Remove a queue with everything in it. False if there was none."""
         return bool(self._value("drop_queue", queue=name_of(queue)))
+
+    def grant(self, queue: AnyQueue, role: str, *rights: Right) -> None:
+        """Give a PostgreSQL role the right to produce on, consume or monitor a queue."""
+        self._value("grant", queue=name_of(queue), role=role, rights=",".join(rights))
+
+    def revoke(self, queue: AnyQueue, role: str, *rights: Right) -> None:
+        """Take rights away, by default all."""
+        self._value("revoke", queue=name_of(queue), role=role, rights=",".join(rights) or None)
+
+    def list_grants(self, queue: AnyQueue) -> dict[str, list[Right]]:
+        return dict(self._rows(calls.ROWS, "list_grants", queue=name_of(queue)))
 
     # Sending
 

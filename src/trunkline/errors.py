@@ -25,6 +25,10 @@ class BatchTooLarge(TrunklineError, ValueError):
     """A call names more messages, or more bytes, than one call may."""
 
 
+class PermissionDenied(TrunklineError):
+    """The role lacks the right that the call needs."""
+
+
 class LeaseLost(TrunklineError):
     """The receipt is stale: the message was settled, removed or received again."""
 
@@ -38,6 +42,7 @@ class SchemaMismatch(TrunklineError):
 
 
 BY_SQLSTATE: dict[str, type[TrunklineError]] = {
+    "42501": PermissionDenied,
     "TL001": QueueNotFound,
     "TL002": InvalidArgument,
     "TL003": InvalidBody,

@@ -33,7 +33,8 @@ def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
         "tables": (_SQL / "tables.sql").read_text("utf-8"),
         "functions": _read("functions"),
         "facades": "\n".join(
-            f"{_read(f'facades/{name}')}perform trunkline._pin_plans('{name}');" for name in facades
+            f"{_read(f'facades/{name}')}perform trunkline._publish_functions('{name}');"
+            for name in facades
         ),
     }
     return (_SQL / "install.sql").read_text("utf-8").format_map(parts)

@@ -3,6 +3,7 @@
 do $install$
 declare
     installed integer;
+    acting text := current_setting('role');
     checking text := current_setting('check_function_bodies');
 begin
 if current_setting('server_version_num')::integer < 140000 then
@@ -16,6 +17,10 @@ if not exists (select from pg_tables t
     insert into trunkline.installation values ({version});
 end if;
 
+-- Everything belongs to whoever installed first, since the functions run as their owner.
+perform set_config('role', t.tableowner, true) from pg_tables t
+where t.schemaname = 'trunkline' and t.tablename = 'installation' and t.tableowner <> current_user;
+
 select i.schema_version into installed from trunkline.installation i;
 if installed <> {version} then
     raise exception using errcode = 'TL006', message = format(
@@ -25,9 +30,9 @@ end if;
 -- The functions call each other, in no order.
 perform set_config('check_function_bodies', 'off', true);
 {functions}
-perform trunkline._pin_plans('trunkline');
+perform trunkline._publish_functions('trunkline');
 perform trunkline._ensure_store(0);
 perform trunkline._open_period(null) where not exists (select from trunkline.archive_period);
 {facades}
-perform set_config('check_function_bodies', checking, true);
+perform set_config('check_function_bodies', checking, true), set_config('role', acting, true);
 end $install$;

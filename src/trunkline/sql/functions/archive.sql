@@ -72,7 +72,7 @@ create or replace function trunkline.archived(
     sent_at timestamptz, archived_at timestamptz
 ) language plpgsql stable as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     after bigint := trunkline._cursor(after_id);
 begin
     if after = 0 and since is not null then
@@ -101,7 +101,7 @@ create or replace function trunkline.replay(
     out replayed integer, out last_id bigint
 ) language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(coalesce(target, queue));
+    q trunkline.queue := trunkline._queue(coalesce(target, queue), 'produce');
     at timestamptz := trunkline._writer_clock();
 begin
     until := least(until, at);

@@ -15,15 +15,17 @@ begin
         message = format('%s must be %s, got %s', argument, rule, coalesce(got, 'null'));
 end $$;
 
--- Returns a queue's row, or raises TL001. Locks nothing.
-create or replace function trunkline._queue(queue_name text) returns trunkline.queue
-language plpgsql stable as $$
+-- Returns a queue's row, or raises TL001, or 42501 if the caller lacks the right. Locks nothing.
+create or replace function trunkline._queue(queue_name text, need text default 'manage')
+returns trunkline.queue language plpgsql stable as $$
 declare
     q trunkline.queue;
 begin
     select * into q from trunkline.queue t where t.name = queue_name collate "C";
-    if found then
+    if found and trunkline._may(q, need) then
         return q;
+    elsif found and not trunkline._may(q, need) then  -- It is null for a queue that was just dropped.
+        perform trunkline._deny(need, queue_name);
     elsif queue_name is null then
         perform trunkline._refuse('queue', 'a name', null);
     end if;

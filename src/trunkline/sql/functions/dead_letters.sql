@@ -126,11 +126,13 @@ create or replace function trunkline.dead_letters(
     priority smallint, sent_at timestamptz, died_at timestamptz
 ) language plpgsql stable as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'monitor');
+    reader boolean := trunkline._may(q, 'consume');
     after bigint := trunkline._cursor(after_id);
 begin
     return query
-    select d.id, d.body, d.errors, d.reason, d.attempt, d.headers, d.key collate "default",
+    select d.id, case when reader then d.body end, d.errors, d.reason, d.attempt,
+           case when reader then d.headers end, d.key collate "default",
            d.priority, d.sent_at, d.died_at
     from trunkline.dead_letter d
     where d.queue_id = q.id and d.id > after and trunkline._mentions(d.errors, error_contains)
@@ -143,7 +145,7 @@ create or replace function trunkline.redrive(
     queue text, ids bigint[] default trunkline._unset_ids(), error_contains text default null
 ) returns bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     places tid[] := trunkline._revive(q, trunkline._choose_letters(q, ids, error_contains), true);
 begin
     perform trunkline._announce(q) where places <> '{}';
@@ -155,7 +157,7 @@ create or replace function trunkline.purge_dead_letters(
     queue text, ids bigint[] default trunkline._unset_ids(), error_contains text default null
 ) returns bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     letters tid[] := trunkline._choose_letters(q, ids, error_contains);
     keys text[];
 begin

@@ -43,7 +43,7 @@ create or replace function trunkline.explain(
 ) language plpgsql as $$
 #variable_conflict use_variable
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'monitor');
     at timestamptz := clock_timestamp();
     m trunkline.message;
     how text;

@@ -33,7 +33,8 @@ create or replace function trunkline.peek(
     sent_at timestamptz, available_at timestamptz, expires_at timestamptz, errors jsonb
 ) language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'monitor');
+    reader boolean := trunkline._may(q, 'consume');
     after bigint := trunkline._cursor(after_id);
     after_express bigint := greatest(after, trunkline._lowest_express(q) - 1);
     page integer := trunkline._count('max_messages', max_messages);
@@ -41,7 +42,8 @@ declare
 begin
     return query
     select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at), m.attempt,
-           trunkline._body(m.body, m.body_jsonb), m.headers, m.key collate "default", m.priority, m.sent_at,
+           case when reader then trunkline._body(m.body, m.body_jsonb) end,
+           case when reader then m.headers end, m.key collate "default", m.priority, m.sent_at,
            coalesce(m.due, m.leased_until, m.sent_at), m.expires_at, coalesce(m.errors, '[]')
     from (values (0::smallint, after_express), (1::smallint, after)) t (track, low), lateral (
         select * from trunkline.message e
@@ -104,9 +106,10 @@ declare
     at timestamptz;
 begin
     for q in
-        select * from (select * from trunkline.queue where stats.queue = trunkline._unset_text()
+        select * from (select * from trunkline.queue a
+                       where stats.queue = trunkline._unset_text() and trunkline._may(a, 'monitor')
                        union all
-                       select * from trunkline._queue(stats.queue)
+                       select * from trunkline._queue(stats.queue, 'monitor')
                        where stats.queue is distinct from trunkline._unset_text()) t
         order by t.name collate "C"
     loop

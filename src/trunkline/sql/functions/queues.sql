@@ -56,7 +56,7 @@ create or replace function trunkline.configure_queue(
     retention interval default trunkline._unset_interval()
 ) returns void language plpgsql as $$
 declare
-    was trunkline.queue := trunkline._queue(queue);
+    was trunkline.queue := trunkline._queue(queue, 'any');
     q trunkline.queue;
 begin
     for locked in 0..1 loop
@@ -67,6 +67,8 @@ begin
         q.max_backoff := trunkline._duration_option('max_backoff', max_backoff, q.max_backoff);
         q.dead_letter_queue_id := case
             when dead_letter_queue = trunkline._unset_text() then q.dead_letter_queue_id
+            when dead_letter_queue = (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id)
+                then q.dead_letter_queue_id
             when dead_letter_queue is not null
                 then trunkline._dead_letter_target(q, dead_letter_queue) end;
         q.dead_letters_block_key := coalesce(dead_letters_block_key, q.dead_letters_block_key);
@@ -80,6 +82,7 @@ begin
         if q is not distinct from was then
             return;
         end if;
+        perform trunkline._require_owner();
         -- Something changes, so work it out again from the row as it stands under a lock.
         select * into was from trunkline.queue t where t.id = q.id for no key update;
     end loop;
@@ -142,17 +145,16 @@ begin
     end if;
 
     if not exists (select from trunkline.queue t where t.name = create_queue.queue collate "C") then
+        perform trunkline._require_owner();
         insert into trunkline.queue as t (name, store) values (queue, 0)
         on conflict (name) do nothing
         returning t.id into created;
     end if;
 
     if created is not null then
-        execute format(
-            'create sequence trunkline.ids_%1$s; alter sequence trunkline.ids_%1$s owner to %2$s;
-             create sequence trunkline.bell_%1$s; alter sequence trunkline.bell_%1$s owner to %2$s',
-            created,
-            (select c.relowner::regrole from pg_class c where c.oid = 'trunkline.queue'::regclass));
+        execute format('create sequence trunkline.ids_%1$s; create sequence trunkline.bell_%1$s', created);
+        perform trunkline._close(('trunkline.ids_' || created)::regclass),
+                trunkline._close(('trunkline.bell_' || created)::regclass);
         update trunkline.queue t
         set ids = ('trunkline.ids_' || created)::regclass,
             bell = ('trunkline.bell_' || created)::regclass,
@@ -160,7 +162,7 @@ begin
         where t.id = created;
     end if;
 
-    existing := trunkline._storage((trunkline._queue(queue)).store);
+    existing := trunkline._storage((trunkline._queue(queue, 'any')).store);
     if storage <> existing then
         perform trunkline._refuse('storage', existing || ', as when the queue was created', storage);
     end if;
@@ -182,9 +184,9 @@ returns table (
            (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id),
            q.dead_letters_block_key, q.dedupe_window, q.max_leased, q.rate_limit, q.rate_period,
            q.archive, q.retention, trunkline._storage(q.store), q.paused, q.created_at
-    from (select * from trunkline.queue where list_queues.queue is null
+    from (select * from trunkline.queue a where list_queues.queue is null and trunkline._may(a, 'any')
           union all
-          select * from trunkline._queue(list_queues.queue) where list_queues.queue is not null) q
+          select * from trunkline._queue(list_queues.queue, 'any') where list_queues.queue is not null) q
     order by q.name collate "C"
 $$;
 
@@ -209,7 +211,7 @@ language sql as $$ select trunkline._set_paused(trunkline._queue(queue), false) 
 create or replace function trunkline.purge(queue text) returns bigint
 language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     purged bigint;
     keys text[];
 begin
@@ -237,6 +239,7 @@ begin
     if queue is null then
         perform trunkline._refuse('queue', 'a name', null);
     end if;
+    perform trunkline._require_owner();
     delete from trunkline.queue t where t.name = drop_queue.queue collate "C" returning * into q;
     if not found then
         return false;

@@ -12,7 +12,7 @@ create or replace function trunkline.receive(
     consumer text default null
 ) returns setof trunkline.delivery language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     held interval := trunkline._lease_or_default(q, lease);
     leased_by text := coalesce(left(consumer, 100), 'pid ' || pg_backend_pid());
     claim record;
@@ -54,7 +54,7 @@ end $$;
 create or replace function trunkline.pop(queue text, max_messages integer default 1)
 returns setof trunkline.delivery language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     claim record := trunkline._claim(
         q, trunkline._count('max_messages', max_messages), q.lease, null, 1, false, null, null);
 begin
@@ -87,7 +87,7 @@ create or replace function trunkline.exchange(
 ) returns setof trunkline.delivery language plpgsql as $$
 declare
     settled bigint[] := trunkline._settle(
-        trunkline._queue(queue), ids, receipts, outcomes, delays, errors);
+        trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors);
     stale trunkline.delivery;
 begin
     if cardinality(settled) < cardinality(ids) then

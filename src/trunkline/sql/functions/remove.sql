@@ -159,7 +159,7 @@ create or replace function trunkline.cancel_batch(
     queue text, ids bigint[], archive boolean default false
 ) returns setof bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
     perform trunkline._length('ids', ids);
     return query select unnest(trunkline._remove_ids(q, ids, null, archive));

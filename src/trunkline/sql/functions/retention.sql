@@ -36,13 +36,9 @@ begin
                        where c.retention is null or c.last >= clock_timestamp() - c.retention);
 end $$;
 
--- Returns whether the caller can drop periods. It must own them, and only in READ COMMITTED can it
--- see what was archived while it waited for the lock.
+-- Only in READ COMMITTED can a transaction see what was archived while it waited for the lock.
 create or replace function trunkline._may_drop() returns boolean
-language sql stable as $$
-    select current_setting('transaction_isolation') = 'read committed' and pg_has_role(c.relowner, 'usage')
-    from pg_class c where c.oid = 'trunkline.archive'::regclass
-$$;
+language sql stable as $$ select current_setting('transaction_isolation') = 'read committed' $$;
 
 -- Opens the periods that are due, and returns how many.
 create or replace function trunkline._rotate_archive() returns bigint
@@ -50,7 +46,7 @@ language plpgsql set lock_timeout = '50ms' as $$
 begin
     return (select count(*) filter (where trunkline._open_period(r.retention))
             from (select q.retention from trunkline.queue q union select null) r);
-exception when lock_not_available or insufficient_privilege then
+exception when lock_not_available then
     return 0;
 end $$;
 
@@ -74,7 +70,7 @@ begin
         dropped := dropped + 1;
     end loop;
     return dropped;
-exception when lock_not_available or insufficient_privilege then
+exception when lock_not_available then
     return 0;
 end $$;
 

@@ -26,7 +26,7 @@ create or replace function trunkline.schedule(
 #variable_conflict use_variable
 declare
     q trunkline.queue := trunkline._queue(queue);
-    document json := trunkline._json(body);
+    document json := trunkline._document(body);
     c trunkline.cron := trunkline._cron(cron, trunkline._time_zone(time_zone));
     at timestamptz := clock_timestamp();
     first_tick timestamptz := trunkline._next_tick(c, at);
@@ -73,6 +73,7 @@ begin
     if name is null then
         perform trunkline._refuse('name', 'a name', null);
     end if;
+    perform trunkline._require_owner();
     delete from trunkline.schedule s where s.name = unschedule.name collate "C";
     return found;
 end $$;
@@ -85,13 +86,14 @@ returns table (
     ttl interval, created_at timestamptz
 ) language plpgsql stable as $$
 declare
-    wanted integer := case when queue is not null then (trunkline._queue(queue)).id end;
+    wanted integer := case when queue is not null then (trunkline._queue(queue, 'monitor')).id end;
 begin
     return query
     select s.name collate "default", q.name collate "default", s.cron, s.time_zone, s.missed,
-           s.next_tick, s.last_tick, s.error, s.body, s.headers, s.key, s.priority, s.ttl, s.created_at
+           s.next_tick, s.last_tick, s.error, case when trunkline._may(q, 'consume') then s.body end,
+           case when trunkline._may(q, 'consume') then s.headers end, s.key, s.priority, s.ttl, s.created_at
     from trunkline.schedule s join trunkline.queue q on q.id = s.queue_id
-    where wanted is null or s.queue_id = wanted
+    where (wanted is null or s.queue_id = wanted) and trunkline._may(q, 'monitor')
     order by s.name;
 end $$;
 
@@ -102,7 +104,7 @@ create or replace function trunkline._run_schedule(
 ) language plpgsql as $$
 declare
     c trunkline.cron := trunkline._cron(s.cron, s.time_zone);
-    queue text := (select q.name from trunkline.queue q where q.id = s.queue_id);
+    q trunkline.queue := (select t from trunkline.queue t where t.id = s.queue_id);
     tick timestamptz := s.next_tick;
 begin
     sent := 0;
@@ -112,8 +114,9 @@ begin
     while tick <= at and sent < most loop
         -- Upkeep that runs once a minute, as from pg_cron, must still count as on time.
         if s.missed <> 'none' or tick >= at - interval '2 minutes' then
-            perform trunkline.send(queue, s.body, trunkline._tick_headers(s.headers, s.name, tick),
-                                   key => s.key, priority => s.priority, ttl => s.ttl);
+            perform trunkline._send_batch(
+                q, array[s.body], trunkline._tick_headers(s.headers, s.name, tick), null, '0', null,
+                case when s.key is not null then array[s.key] end, null, s.priority, s.ttl);
             s.last_tick := tick;
             sent := sent + 1;
         end if;

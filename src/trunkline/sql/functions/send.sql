@@ -27,6 +27,14 @@ begin
         hint = 'Convert it with to_json().';
 end $$;
 
+-- A type that a user defined goes through its text form, because a cast that they defined would run
+-- with the owner's rights.
+create or replace function trunkline._document(body anyelement) returns json
+language sql stable as $$
+    select case when pg_typeof(body)::oid < 16384 then trunkline._json(body)
+                when num_nonnulls(body) > 0 then trunkline._json(format('%s', body)) end
+$$;
+
 -- Raises unless these may be the parts of a message.
 create or replace function trunkline._check_message(body json, headers jsonb, key text, dedupe text)
 returns void language plpgsql stable as $$
@@ -163,8 +171,8 @@ create or replace function trunkline.send(
     replace boolean default false
 ) returns bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
-    document json := trunkline._json(body);
+    q trunkline.queue := trunkline._queue(queue, 'produce');
+    document json := trunkline._document(body);
     place record;
 begin
     -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.
@@ -238,7 +246,7 @@ create or replace function trunkline.send_batch(
     dedupes text[] default null
 ) returns setof bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'produce');
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);

@@ -25,7 +25,7 @@ create or replace function trunkline.ack(
     queue text, id bigint, receipt bigint, archive boolean default null
 ) returns boolean language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
     if (case when receipt is not null and not coalesce(archive, q.archive)
              then trunkline._remove_express(q, id, receipt) end) then
@@ -39,7 +39,7 @@ create or replace function trunkline.ack_batch(
     queue text, ids bigint[], receipts bigint[], archive boolean default null
 ) returns setof bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
     perform trunkline._check_receipts(ids, receipts);
     return query select unnest(trunkline._ack(q, ids, receipts, coalesce(archive, q.archive)));
@@ -136,7 +136,7 @@ create or replace function trunkline.settle(
 ) returns setof bigint language plpgsql as $$
 begin
     return query select unnest(
-        trunkline._settle(trunkline._queue(queue), ids, receipts, outcomes, delays, errors));
+        trunkline._settle(trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors));
 end $$;
 
 -- Gives every message the same outcome.
@@ -144,7 +144,7 @@ create or replace function trunkline._settle_alike(
     queue text, ids bigint[], receipts bigint[], outcome text, delay interval, error text
 ) returns setof bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     size integer[] := array[cardinality(ids)];
 begin
     perform trunkline._check_receipts(ids, receipts);
@@ -206,7 +206,7 @@ create or replace function trunkline.extend_batch(
     skip_locked boolean default false
 ) returns setof bigint language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'consume');
     held interval := trunkline._lease_or_default(q, lease);
     places tid[];
     skipped bigint[];

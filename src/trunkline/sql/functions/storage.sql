@@ -19,8 +19,7 @@ begin
         execute format('alter table %s alter body set storage external,
                         alter body_jsonb set storage external', added);
     end;
-    execute format('alter table %s owner to %s', added,
-                   (select c.relowner::regrole from pg_class c where c.oid = parent));
+    perform trunkline._close(added::regclass);
     execute format('alter table %s attach partition %s for values in (%L)', parent, added, value);
     return added::regclass;
 end $$;

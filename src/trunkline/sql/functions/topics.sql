@@ -70,19 +70,20 @@ returns setof trunkline.binding language sql stable as $$
                when b.words <@ _routes.words then '.' || topic ~ b.regex collate "C" end
 $$;
 
--- Returns each queue that a checked topic reaches, by name.
+-- Returns each queue that a checked topic reaches, by name. The caller must be allowed to
+-- produce on all of them: leaving one out would lose its copy.
 create or replace function trunkline._subscribers(topic text, words text[])
 returns setof trunkline.queue language sql stable as $$
     select q.* from trunkline.queue q
     where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
-    order by q.name || ''  -- The index on names would have it read every queue.
+    order by case when trunkline._require(q, 'produce') then q.name end
 $$;
 
 -- Returns all bindings, or those of one queue, or those that a topic matches.
 create or replace function trunkline.list_bindings(queue text default null, topic text default null)
 returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable as $$
 declare
-    wanted integer := case when queue is not null then (trunkline._queue(queue)).id end;
+    wanted integer := case when queue is not null then (trunkline._queue(queue, 'monitor')).id end;
     words text[] := case when topic is not null then trunkline._words('topic', topic) end;
 begin
     return query
@@ -91,7 +92,7 @@ begin
           union all
           select * from trunkline._routes(topic, words) where topic is not null) b
     join trunkline.queue q on q.id = b.queue_id
-    where wanted is null or b.queue_id = wanted
+    where (wanted is null or b.queue_id = wanted) and trunkline._may(q, 'monitor')
     order by q.name, b.pattern;
 end $$;
 
@@ -139,7 +140,7 @@ create or replace function trunkline.publish(
 #variable_conflict use_variable
 declare
     words text[] := trunkline._words('topic', topic);
-    document json := trunkline._json(body);
+    document json := trunkline._document(body);
     place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
 begin
     perform trunkline._check_message(document, headers, key, dedupe);

@@ -72,7 +72,7 @@ declare
 begin
     perform trunkline._length('queues', queues);
     foreach queue in array queues loop
-        q := trunkline._queue(queue);
+        q := trunkline._queue(queue, 'consume');
         if coalesce(pg_sequence_last_value(q.bell), 0) < trunkline._microseconds(horizon) then
             -- Half a second to spare, so that frequent polls seldom write.
             perform setval(q.bell, trunkline._microseconds(horizon) + 500000);

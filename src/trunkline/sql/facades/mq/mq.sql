@@ -19,7 +19,7 @@ update trunkline.queue q set channel = 'queue_new_message' where q.name = 'mq' a
 
 create or replace function mq._trunkline_queue() returns trunkline.queue
 language plpgsql stable as $$ begin
-    return trunkline._queue('mq'::text);
+    return trunkline._queue('mq', 'consume');
 end $$;
 
 -- Sends a message, with its text kept exactly, and returns its id.
@@ -48,13 +48,14 @@ begin
     end if;
 end $$;
 
-create or replace view mq.queue as
+create or replace view mq.queue with (security_barrier) as
 select m.id, trunkline._body(m.body, m.body_jsonb) as message, m.sent_at as created_at,
        case when m.leased_until > statement_timestamp() then 'processing' else 'new' end as status
 from trunkline.queue q
 join trunkline.message m on m.queue_id = q.id and m.track in (0, 1) and m.store = q.store
-where q.name = 'mq'
+where q.name = 'mq' and trunkline._require_reader(q.bell, 'mq')
 union all
 select a.id, trunkline._body(a.body, a.body_jsonb), a.sent_at, 'completed'
 from trunkline.queue q join trunkline.archive a on a.queue_id = q.id
-where q.name = 'mq';
+where q.name = 'mq' and trunkline._require_reader(q.bell, 'mq');
+grant select on mq.queue to public;

@@ -32,19 +32,21 @@ if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespa
     );
 end if;
 
-create or replace view pgmq.meta as
+create or replace view pgmq.meta with (security_barrier) as
 select q.name::varchar collate "default" as queue_name, r.is_partitioned, q.store = 1 as is_unlogged,
        q.created_at
-from pgmq._registry r join trunkline.queue q on q.id = r.queue_id;
+from pgmq._registry r join trunkline.queue q on q.id = r.queue_id
+where trunkline._may(q, 'any');
+grant select on pgmq.meta to public;
 
 -- Returns a queue's row, or raises the error that PGMQ's missing table would.
-create or replace function pgmq._trunkline_queue(queue_name text) returns trunkline.queue
+create or replace function pgmq._trunkline_queue(queue_name text, need text) returns trunkline.queue
 language plpgsql stable as $$
 declare
     q trunkline.queue;
 begin
     select * into q from trunkline.queue t where t.name = queue_name collate "C";
-    if found then
+    if found and trunkline._require(q, need) then
         return q;
     end if;
     raise undefined_table using

@@ -1,11 +1,12 @@
 -- Notifications on PGMQ's channels. Every sending transaction notifies: a throttle would leave a
 -- consumer asleep beside a message, so its interval is only recorded.
 
-create or replace view pgmq.notify_insert_throttle as
+create or replace view pgmq.notify_insert_throttle with (security_barrier) as
 select q.name::varchar collate "default" as queue_name, r.throttle_interval_ms,
        to_timestamp(0) as last_notified_at
 from pgmq._registry r join trunkline.queue q on q.id = r.queue_id
-where r.throttle_interval_ms is not null;
+where r.throttle_interval_ms is not null and trunkline._may(q, 'any');
+grant select on pgmq.notify_insert_throttle to public;
 
 -- Returns the id of a queue that was created through the facade, or raises.
 create or replace function pgmq._registered(queue_name text) returns integer
@@ -24,7 +25,8 @@ end $$;
 create or replace function pgmq._set_notify(wanted integer, interval_ms integer) returns void
 language sql as $$
     with noted as (
-        update pgmq._registry r set throttle_interval_ms = interval_ms where r.queue_id = wanted
+        update pgmq._registry r set throttle_interval_ms = interval_ms 
+        where r.queue_id = wanted and trunkline._require_owner()
         returning r.queue_id, r.view_suffix
     )
     update trunkline.queue q

@@ -35,8 +35,11 @@ begin
     select q.name into holder from pgmq._registry r, trunkline.queue q
     where r.view_suffix = suffix and q.id = r.queue_id;
     if holder = queue_name then
+        perform trunkline._queue(queue_name, 'any');
         return;
-    elsif holder is not null then
+    end if;
+    perform trunkline._require_owner();
+    if holder is not null then
         raise duplicate_table using message = format(
             'queue %s would share its tables with queue %s', to_json(queue_name), to_json(holder));
     elsif not exists (select from trunkline.queue q where q.name = queue_name collate "C") then
@@ -108,7 +111,7 @@ language sql as $$ select pgmq.drop_queue(queue_name) is not null $$;
 create or replace function pgmq.purge_queue(queue_name text) returns bigint
 language plpgsql as $$
 begin
-    return trunkline.purge((pgmq._trunkline_queue(queue_name)).name);
+    return trunkline.purge((pgmq._trunkline_queue(queue_name, 'consume')).name);
 end $$;
 
 create or replace function pgmq.list_queues() returns setof pgmq.queue_record
@@ -121,7 +124,7 @@ end $$;
 create or replace function pgmq.metrics(queue_name text) returns pgmq.metrics_result
 language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'monitor');
     low bigint := trunkline._lowest_express(q);
     result pgmq.metrics_result :=
         row(queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0, null);
@@ -152,5 +155,7 @@ end $$;
 create or replace function pgmq.metrics_all() returns setof pgmq.metrics_result
 language plpgsql as $$
 begin
-    return query select m.* from pgmq.list_queues() l, pgmq.metrics(l.queue_name) m;
+    return query select m.* from (
+        select l.queue_name from pgmq.list_queues() l
+        where trunkline._may(trunkline._queue(l.queue_name, 'any'), 'monitor') offset 0) l, pgmq.metrics(l.queue_name) m;
 end $$;

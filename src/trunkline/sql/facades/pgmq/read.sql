@@ -45,7 +45,7 @@ create or replace function pgmq.read(
     queue_name text, vt integer, qty integer, conditional jsonb default '{}'
 ) returns setof pgmq.message_record language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
     held interval := pgmq._natural('vt', vt) * interval '1 second';
     wanted integer := pgmq._natural('qty', qty);
     claim record;
@@ -76,7 +76,7 @@ end $$;
 create or replace function pgmq.pop(queue_name text, qty integer default 1)
 returns setof pgmq.message_record language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
     wanted integer := pgmq._natural('qty', qty);
     claim record;
 begin
@@ -98,7 +98,7 @@ create or replace function pgmq._read_groups(
 declare
     held interval := pgmq._natural('vt', vt) * interval '1 second';
     wanted integer := pgmq._natural('qty', qty);
-    q trunkline.queue := pgmq._group(pgmq._trunkline_queue(queue_name));
+    q trunkline.queue := pgmq._group(pgmq._trunkline_queue(queue_name, 'consume'));
     -- The empty filter matches all, and has the engine lease whatever it finds.
     claim record := trunkline._claim(q, wanted, held, pgmq._reader(), per_key, interleave, null, '{}');
 begin
@@ -178,7 +178,7 @@ end $$;
 
 create or replace function pgmq.create_fifo_index(queue_name text) returns void
 language plpgsql as $$ begin
-    perform pgmq._group(pgmq._trunkline_queue(queue_name));
+    perform pgmq._group(pgmq._trunkline_queue(queue_name, 'consume'));
 end $$;
 
 -- Does nothing: it would make every queue a grouped one, and each becomes one at its first need.

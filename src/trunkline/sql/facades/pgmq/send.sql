@@ -53,60 +53,60 @@ end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, null, null);
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, null);
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, headers, null);
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, null);
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, null, pgmq._delay(delay));
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, null, pgmq._delay(delay));
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, null, null));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, null));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, headers, null));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, null));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, null, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, null, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[], delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, headers, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[], delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name), msgs, headers, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
 end $$;

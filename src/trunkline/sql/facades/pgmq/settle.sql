@@ -3,7 +3,7 @@
 create or replace function pgmq.delete(queue_name text, msg_id bigint) returns boolean
 language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
 begin
     return case when q.archive then trunkline._remove_ids(q, array[msg_id], null, true) <> '{}'
                 when not q.grouped and trunkline._remove_express(q, msg_id, null) then true
@@ -13,25 +13,25 @@ end $$;
 create or replace function pgmq.delete(queue_name text, msg_ids bigint[]) returns setof bigint
 language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
 begin
     return query select unnest(trunkline._remove_ids(q, msg_ids, null, q.archive));
 end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_id bigint) returns boolean
 language plpgsql as $$ begin
-    return trunkline._remove_ids(pgmq._trunkline_queue(queue_name), array[msg_id], null, true) <> '{}';
+    return trunkline._remove_ids(pgmq._trunkline_queue(queue_name, 'consume'), array[msg_id], null, true) <> '{}';
 end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_ids bigint[]) returns setof bigint
 language plpgsql as $$ begin
-    return query select unnest(trunkline._remove_ids(pgmq._trunkline_queue(queue_name), msg_ids, null, true));
+    return query select unnest(trunkline._remove_ids(pgmq._trunkline_queue(queue_name, 'consume'), msg_ids, null, true));
 end $$;
 
 create or replace function pgmq._set_vt(queue_name text, msg_ids bigint[], available_at timestamptz)
 returns setof pgmq.message_record language plpgsql as $$
 declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name);
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
     places tid[] := trunkline._lock(q, msg_ids, null);
 begin
     if available_at is null then

@@ -40,10 +40,12 @@ language sql immutable as $$
                 else '^' || substr(regex, 4) end
 $$;
 
-create or replace view pgmq.topic_bindings as
+create or replace view pgmq.topic_bindings with (security_barrier) as
 select b.pattern collate "default" as pattern, q.name collate "default" as queue_name,
        b.created_at as bound_at, pgmq._regex(b.pattern, b.regex) collate "default" as compiled_regex
-from trunkline.binding b join trunkline.queue q on q.id = b.queue_id;
+from trunkline.binding b join trunkline.queue q on q.id = b.queue_id
+where trunkline._may(q, 'monitor');
+grant select on pgmq.topic_bindings to public;
 
 create or replace function pgmq._require(argument text, given text) returns void
 language plpgsql immutable as $$
@@ -97,7 +99,9 @@ begin
     select b.pattern collate "default",
            (select q.name collate "default" from trunkline.queue q where q.id = b.queue_id),
            pgmq._regex(b.pattern, b.regex) collate "default"
-    from trunkline._routes(routing_key, words) b order by 1, 2;
+    from trunkline._routes(routing_key, words) b
+    where exists (select from trunkline.queue q where q.id = b.queue_id and trunkline._may(q, 'monitor'))
+    order by 1, 2;
 end $$;
 
 create or replace function pgmq.send_topic(routing_key text, msg jsonb, headers jsonb, delay integer)

@@ -5,28 +5,28 @@ create or replace function pgmq._create_views(q trunkline.queue, suffix text) re
 language plpgsql as $$
 begin
     execute format($sql$
-        create view pgmq.%1$I as
+        create view pgmq.%1$I with (security_barrier) as
         select m.id as msg_id, m.attempt as read_ct, m.sent_at as enqueued_at,
                trunkline._received_at(m.receipt) as last_read_at,
                coalesce(m.due, m.leased_until, m.sent_at) as vt,
                trunkline._body_jsonb(m.body, m.body_jsonb) as message, m.headers
         from trunkline.message m
-        where m.queue_id = %3$s and m.track in (0, 1) and m.store = %4$s;
+        where m.queue_id = %3$s and m.track in (0, 1) and m.store = %4$s
+          and trunkline._require_reader(%6$L, %5$L);
         create trigger write instead of insert or update or delete on pgmq.%1$I
         for each row execute function pgmq._write_queue(%5$L);
 
-        create view pgmq.%2$I as
+        create view pgmq.%2$I with (security_barrier) as
         select a.id as msg_id, a.attempt as read_ct, a.sent_at as enqueued_at,
                trunkline._received_at(a.receipt) as last_read_at, a.archived_at, a.available_at as vt,
                trunkline._body_jsonb(a.body, a.body_jsonb) as message, a.headers
-        from trunkline.archive a where a.queue_id = %3$s;
+        from trunkline.archive a where a.queue_id = %3$s and trunkline._require_reader(%6$L, %5$L);
         create trigger write instead of insert or update or delete on pgmq.%2$I
         for each row execute function pgmq._write_archive(%5$L);
 
-        alter view pgmq.%1$I owner to %6$s;
-        alter view pgmq.%2$I owner to %6$s
-    $sql$, 'q_' || suffix, 'a_' || suffix, q.id, q.store, q.name,
-    (select c.relowner::regrole from pg_class c where c.oid = 'pgmq._registry'::regclass));
+        -- The views and their triggers check the queue's own rights.
+        grant select, insert, update, delete on pgmq.%1$I, pgmq.%2$I to public
+    $sql$, 'q_' || suffix, 'a_' || suffix, q.id, q.store, q.name, q.bell);
 end $$;
 
 -- However a queue is dropped, its views go with it.
@@ -43,7 +43,8 @@ for each row execute function pgmq._drop_views();
 create or replace function pgmq._write_queue() returns trigger
 language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(tg_argv[0]);
+    q trunkline.queue := trunkline._queue(
+        tg_argv[0], case when tg_op = 'INSERT' then 'produce' else 'consume' end);
     places tid[];
     stored record;
 begin
@@ -94,7 +95,7 @@ end $$;
 create or replace function pgmq._write_archive() returns trigger
 language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(tg_argv[0]);
+    q trunkline.queue := trunkline._queue(tg_argv[0], 'consume');
     was trunkline.archive;
 begin
     if tg_op <> 'INSERT' then

@@ -1,0 +1,37 @@
+-- What every public function is given at installation.
+
+-- Sets up the functions that this transaction has loaded into a schema. The internal ones inherit
+-- all this from the public function that calls them.
+--
+-- A public function runs as the owner, on a fixed search path, and checks its caller's rights.
+--
+-- A connection keeps the plans that it made while the tables were empty, so the plans must not
+-- depend on statistics. The planner settings leave one choice for each statement: a row address if
+-- it has one, or else the index that gives the order asked for.
+create or replace function trunkline._publish_functions(schema regnamespace) returns void
+language plpgsql as $$
+declare
+    f record;
+begin
+    for f in
+        select p.oid::regprocedure as name, p.proname like '\_%' as internal,
+               p.prorettype = 'trigger'::regtype as is_trigger
+        from pg_proc p where p.pronamespace = schema and age(p.xmin) <= 0 and p.proowner = quote_ident(current_user)::regrole
+    loop
+        if f.internal and f.is_trigger then
+            execute format('revoke all on function %s from public', f.name);
+        else
+            execute format('grant execute on function %s to public', f.name);
+        end if;
+        if f.internal = f.is_trigger then
+            execute format(
+                'alter function %s security definer set search_path = pg_catalog, pg_temp
+                 set plan_cache_mode = force_generic_plan set jit = off
+                 set enable_seqscan = off set enable_bitmapscan = off set enable_sort = off
+                 set cpu_index_tuple_cost = 10000', f.name);
+        end if;
+    end loop;
+    perform trunkline._close(c.oid::regclass) from pg_class c
+    where c.relnamespace = schema and c.relkind in ('r', 'p') and age(c.xmin) <= 0;
+    execute format('grant usage on schema %s to public', schema);
+end $$;
