@@ -130,9 +130,10 @@ def test_a_missing_schema_names_the_remedy(empty_dsn):
         client.send("q", 1)
 
 
-def test_each_public_name_has_one_signature_and_none_is_a_definer(sql):
+def test_each_public_name_has_one_signature_and_every_definer_a_search_path(sql):
     assert not sql.column("""
         select proname from pg_proc where pronamespace = 'trunkline'::regnamespace
         group by proname
-        having (count(*) > 1 and not starts_with(proname, '_')) or bool_or(prosecdef)
+        having (count(*) > 1 and not starts_with(proname, '_'))
+            or bool_or(prosecdef and not proconfig @> '{"search_path=pg_catalog, pg_temp"}')
     """)

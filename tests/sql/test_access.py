@@ -222,8 +222,8 @@ def test_a_callers_own_cast_does_not_run_as_the_owner(sql, login):
         as $$ select to_json(current_user)::text $$;
         create cast (pg_temp.own as text) with function pg_temp.whoami as implicit
     """)
-    sent = producer.value("select trunkline.send('q', '1'::pg_temp.own)")
-    assert sql.client.peek("q", after_id=sent - 1)[0].body == 1
+    with pytest.raises(psycopg.errors.AmbiguousFunction):
+        producer.run("select trunkline.send('q', '1'::pg_temp.own)")
 
 
 def test_a_callers_own_function_sees_no_other_rows_of_a_view(sql, login):

@@ -26,7 +26,7 @@ create or replace function trunkline.schedule(
 #variable_conflict use_variable
 declare
     q trunkline.queue := trunkline._queue(queue);
-    document json := trunkline._document(body);
+    document json := trunkline._json(body);
     c trunkline.cron := trunkline._cron(cron, trunkline._time_zone(time_zone));
     at timestamptz := clock_timestamp();
     first_tick timestamptz := trunkline._next_tick(c, at);

@@ -19,6 +19,7 @@ exception when data_exception or statement_too_complex then
         message = 'body is not valid JSON: ' || left(coalesce(nullif(cause, ''), sqlerrm), 200);
 end $$;
 
+-- This also keeps a cast that a caller has defined from being chosen, and run as the owner.
 create or replace function trunkline._json(body anyelement) returns json
 language plpgsql stable as $$
 begin
@@ -26,14 +27,6 @@ begin
         message = format('body must be json, jsonb or JSON text, got %s', pg_typeof(body)),
         hint = 'Convert it with to_json().';
 end $$;
-
--- A type that a user defined goes through its text form, because a cast that they defined would run
--- with the owner's rights.
-create or replace function trunkline._document(body anyelement) returns json
-language sql stable as $$
-    select case when pg_typeof(body)::oid < 16384 then trunkline._json(body)
-                when num_nonnulls(body) > 0 then trunkline._json(format('%s', body)) end
-$$;
 
 -- Raises unless these may be the parts of a message.
 create or replace function trunkline._check_message(body json, headers jsonb, key text, dedupe text)
@@ -172,7 +165,7 @@ create or replace function trunkline.send(
 ) returns bigint language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue, 'produce');
-    document json := trunkline._document(body);
+    document json := trunkline._json(body);
     place record;
 begin
     -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.

@@ -140,7 +140,7 @@ create or replace function trunkline.publish(
 #variable_conflict use_variable
 declare
     words text[] := trunkline._words('topic', topic);
-    document json := trunkline._document(body);
+    document json := trunkline._json(body);
     place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
 begin
     perform trunkline._check_message(document, headers, key, dedupe);
