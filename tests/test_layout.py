@@ -14,7 +14,7 @@ LAYERS = [
     {"__init__", "local"},
     {"worker"},
     {"client", "async_client", "schema"},
-    {"calls"},
+    {"calls", "tracing"},
     {"drivers"},
     {"models", "records"},
     {"codec"},

@@ -5,7 +5,7 @@ from datetime import datetime
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar, Unpack
 
-from trunkline import calls, records
+from trunkline import calls, records, tracing
 from trunkline.calls import codec_of, error_text, name_of
 from trunkline.codec import UNTYPED
 from trunkline.drivers.sources import AsyncSource, driver_for_async
@@ -121,14 +121,16 @@ class AsyncClient:
     ) -> int:
         """Send a message and return its id. For a duplicate, that is the first message's id."""
         check_options(options, SendOptions)
-        sent: int = await self._value(
-            "send",
-            queue=name_of(queue),
-            body=codec_of(queue).encode(body),
-            dedupe=dedupe,
-            replace=replace or None,
-            **options,
-        )
+        name = name_of(queue)
+        with tracing.sending("send", name, options):
+            sent: int = await self._value(
+                "send",
+                queue=name,
+                body=codec_of(queue).encode(body),
+                dedupe=dedupe,
+                replace=replace or None,
+                **options,
+            )
         return sent
 
     async def send_batch(
@@ -143,16 +145,12 @@ class AsyncClient:
     ) -> list[int]:
         """Send up to 10,000 messages, all or none, and return their ids in the same order."""
         check_options(options, SendOptions)
-        ids: list[int] = await self._value(
-            "send_batch",
-            calls.IDS,
-            queue=name_of(queue),
-            bodies=codec_of(queue).encode_batch(bodies),
-            headers_each=headers_each,
-            keys=keys,
-            dedupes=dedupes,
-            **options,
-        )
+        name, documents = name_of(queue), codec_of(queue).encode_batch(bodies)
+        each = {"headers_each": headers_each, "keys": keys, "dedupes": dedupes}
+        with tracing.sending("send", name, options, len(documents)):
+            ids: list[int] = await self._value(
+                "send_batch", calls.IDS, queue=name, bodies=documents, **each, **options
+            )
         return ids
 
     # Receiving
@@ -384,7 +382,8 @@ class AsyncClient:
         """Send a message to every queue that is bound to the topic. Returns its id in each."""
         check_options(options, SendOptions)
         arguments = {"topic": topic, "body": UNTYPED.encode(body), "dedupe": dedupe}
-        return dict(await self._rows(calls.ROWS, "publish", **arguments, **options))
+        with tracing.sending("publish", topic, options):
+            return dict(await self._rows(calls.ROWS, "publish", **arguments, **options))
 
     async def publish_batch(
         self,
@@ -397,16 +396,13 @@ class AsyncClient:
         **options: Unpack[SendOptions],
     ) -> dict[str, list[int]]:
         check_options(options, SendOptions)
-        rows = await self._rows(
-            "select queue, array_agg(id) from {} group by queue",
-            "publish_batch",
-            topic=topic,
-            bodies=UNTYPED.encode_batch(bodies),
-            headers_each=headers_each,
-            keys=keys,
-            dedupes=dedupes,
-            **options,
-        )
+        select = "select queue, array_agg(id) from {} group by queue"
+        documents = UNTYPED.encode_batch(bodies)
+        each = {"headers_each": headers_each, "keys": keys, "dedupes": dedupes}
+        with tracing.sending("publish", topic, options, len(documents)):
+            rows = await self._rows(
+                select, "publish_batch", topic=topic, bodies=documents, **each, **options
+            )
         return dict(rows)
 
     # Schedules

@@ -102,13 +102,13 @@ class AsyncOwnConnections:
             try:
                 session = self._idle.pop()
             except IndexError:
-                return AsyncSession(await self._connect())
+                return await self._start(await self._connect())
             if psycopg_common.is_alive(session.connection):
                 return session
             await session.connection.close()
 
     async def _connect(self) -> AsyncConnection[Any]:
-        connection = await AsyncConnection.connect(
+        return await AsyncConnection.connect(
             self._dsn,
             autocommit=True,
             prepare_threshold=None,
@@ -116,11 +116,13 @@ class AsyncOwnConnections:
             fallback_application_name="trunkline",
             **self._parameters,
         )
+
+    async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
         # A pooler answers with a process id of its own, and may not keep prepared statements.
         cursor = await connection.execute("select pg_backend_pid()")
         if await cursor.fetchone() == (connection.info.backend_pid,):
             connection.prepare_threshold = 1
-        return connection
+        return AsyncSession(connection)
 
     async def _give_back(self, session: AsyncSession) -> None:
         if psycopg_common.is_idle(session.connection):

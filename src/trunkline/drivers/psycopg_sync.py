@@ -99,13 +99,13 @@ class OwnConnections:
             try:
                 session = self._idle.pop()
             except IndexError:
-                return Session(self._connect())
+                return self._start(self._connect())
             if psycopg_common.is_alive(session.connection):
                 return session
             session.connection.close()
 
     def _connect(self) -> Connection[Any]:
-        connection = Connection.connect(
+        return Connection.connect(
             self._dsn,
             autocommit=True,
             prepare_threshold=None,
@@ -113,11 +113,13 @@ class OwnConnections:
             fallback_application_name="trunkline",
             **self._parameters,
         )
+
+    def _start(self, connection: Connection[Any]) -> Session:
         # A pooler answers with a process id of its own, and may not keep prepared statements.
         cursor = connection.execute("select pg_backend_pid()")
         if cursor.fetchone() == (connection.info.backend_pid,):
             connection.prepare_threshold = 1
-        return connection
+        return Session(connection)
 
     def _give_back(self, session: Session) -> None:
         if psycopg_common.is_idle(session.connection):
