@@ -10,7 +10,7 @@ from tools.generate_sync import PACKAGE, SOURCES, generate
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"sqs", "dashboard", "django", "testing"},
+    {"sqs", "dashboard", "django", "alembic", "testing"},
     {"__init__", "local"},
     {"worker"},
     {"client", "async_client", "schema"},

@@ -9,10 +9,10 @@ from psycopg.rows import tuple_row
 from trunkline.drivers import psycopg_common
 from trunkline.drivers.version import SCHEMA_VERSION
 
-__all__ = ["SCHEMA_VERSION", "install", "install_sql"]
+__all__ = ["FACADES_PRESENT", "SCHEMA_VERSION", "install", "install_sql"]
 
 _SQL = files("trunkline") / "sql"
-_FACADES_PRESENT = """
+FACADES_PRESENT = """
     select count(*) filter (where n.nspname = 'pgmq') > 0,
            count(*) filter (where n.nspname = 'mq') > 0
     from pg_proc p join pg_namespace n on n.oid = p.pronamespace
@@ -52,7 +52,7 @@ def install(target: str | psycopg.Connection[Any], *, pgmq: bool = False, mq: bo
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             install(connection, pgmq=pgmq, mq=mq)
         return
-    [(has_pgmq, has_mq)] = psycopg.Cursor(target, row_factory=tuple_row).execute(_FACADES_PRESENT)
+    [(has_pgmq, has_mq)] = psycopg.Cursor(target, row_factory=tuple_row).execute(FACADES_PRESENT)
     try:
         target.execute(install_sql(pgmq=pgmq or has_pgmq, mq=mq or has_mq).encode(), prepare=False)
     except psycopg.Error as error:

@@ -16,7 +16,7 @@ from psycopg.types.json import set_json_dumps, set_json_loads
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as aio
 
-from tests.django.setup import django_on
+from tests.django.in_process import django_on
 from trunkline import AsyncClient, Client
 
 

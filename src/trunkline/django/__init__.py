@@ -1,0 +1,1 @@
+"""Trunkline for Django. Add "trunkline.django" to INSTALLED_APPS."""

@@ -1,0 +1,23 @@
+from asgiref.sync import sync_to_async
+from django.db import connection, transaction
+
+from shop.tasks import write
+from trunkline import Client, Worker
+
+app = Worker()
+
+
+def once(message):
+    with transaction.atomic():
+        write([message.body, message.attempt])
+        Client(connection).ack(message)
+        if message.body == "undone" and message.attempt == 1:
+            raise RuntimeError("rolled back")
+
+
+app.handler("q")(once)
+
+
+@app.handler("async")
+async def once_async(message):
+    await sync_to_async(once)(message)

@@ -1,0 +1,85 @@
+"""The backend for Django's Tasks framework."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+BACKEND = {"BACKEND": "trunkline.django.tasks.TrunklineBackend"}
+
+ENQUEUES = """
+import asyncio, contextlib, datetime
+with contextlib.suppress(KeyError), transaction.atomic():
+    note.enqueue("rolled back")
+    raise KeyError
+with transaction.atomic():
+    for priority in (-100, -1, 0, 1, 100):
+        note.using(priority=priority).enqueue(priority)
+    note.enqueue((1, "50%"), by="name")
+note.using(run_after=datetime.datetime(2100, 1, 1, tzinfo=datetime.UTC)).enqueue("later")
+asyncio.run(note_async.aenqueue("async"))
+with contextlib.suppress(TypeError):
+    note.enqueue(object())
+"""
+
+
+def test_tasks_commit_with_atomic_and_run_in_order(project, sql, done):
+    assert project.run(ENQUEUES).splitlines()[-2:] == ["default:8 READY", "mail:1 READY"]
+    project.work("--queue=default", "--concurrency=1")
+    assert done() == [100, 1, 0, [[1, "50%"], {"by": "name"}], -1, -100]
+    [later] = sql.client.peek("default")
+    assert later.available_at == datetime(2100, 1, 1, tzinfo=UTC)
+    project.work()
+    assert done()[6:] == ["async"]
+
+
+def test_a_task_that_fails_is_retried_and_signals_each_attempt(project, sql, done):
+    for times in (1, 2):
+        sql.client.send("default", {"task": "shop.tasks.fail", "args": [times]})
+    output = project.work("--concurrency=1").splitlines()
+    assert sorted(done()) == [[f"default:{id}", attempt] for id in (1, 2) for attempt in (1, 2)]
+    states = [line.removeprefix("default:1 ") for line in output if line.startswith("default:1 ")]
+    assert states == ["RUNNING", "FAILED RuntimeError", "RUNNING", "SUCCESSFUL"]
+    [letter] = sql.client.dead_letters("default", error_contains="not yet")
+    assert (letter.id, letter.reason) == (2, "exhausted")
+
+
+def test_a_message_can_run_only_a_task_and_imports_nothing(project, sql, done):
+    calls = [{"task": "shop.tasks.write", "args": [1]}, {"task": "shop.unloaded.elsewhere"}, "?"]
+    sql.client.send_batch("default", calls)
+    assert "was imported" not in project.work()
+    letters = sql.client.dead_letters("default")
+    assert [letter.reason for letter in letters] == ["rejected", "exhausted", "rejected"]
+    assert "MODULES" in letters[1].errors[0]["error"]
+    assert done() == []
+
+    options = {"MODULES": ["shop.unloaded"]}
+    queues = ["default", "mail"]
+    project.settings["TASKS"] = {"default": BACKEND | {"QUEUES": queues, "OPTIONS": options}}
+    sql.client.redrive("default")
+    project.work()
+    assert done() == ["elsewhere"]
+
+
+def test_naive_times_are_in_the_projects_zone(project, sql, done):
+    project.settings |= {"USE_TZ": False, "TIME_ZONE": "Asia/Tokyo"}
+    project.run(
+        "import datetime\n"
+        "for year in (2000, 2100):\n"
+        "    note.using(run_after=datetime.datetime(year, 1, 1, 9)).enqueue(year)"
+    )
+    project.work()
+    [later] = sql.client.peek("default")
+    assert (done(), later.available_at) == ([2000], datetime(2100, 1, 1, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"QUEUES": []}, "must list its QUEUES"),
+        ({"OPTIONS": {"DATABSE": "x"}}, "no option 'DATABSE'"),
+        ({"OPTIONS": {"QUEUE_OPTIONS": {"typo": {}}}}, "'typo' in QUEUE_OPTIONS"),
+    ],
+)
+def test_wrong_settings_are_named(project, given, words):
+    project.settings["TASKS"] = {"default": BACKEND | given}
+    assert words in project.work(code=1)

@@ -1,0 +1,67 @@
+"""`manage.py trunkline_worker`, and Django's connections under it."""
+
+import psycopg
+import pytest
+from django.db import connections
+
+from tests.django.in_process import django_on
+from tests.support import wait_for
+from trunkline.django.worker import dsn_of
+
+
+@pytest.fixture(autouse=True)
+def queues(sql):
+    for name in ("q", "async"):
+        sql.client.create_queue(name, backoff=0)
+
+
+def test_handlers_ack_inside_atomic(project, sql, done):
+    for queue in ("q", "async"):
+        sql.client.send_batch(queue, ["kept", "undone"])
+    sql.client.send("default", {"task": "shop.tasks.note", "args": ["a task"]})
+    assert "lost its lease" not in project.work("shop.jobs:app", "--no-tasks")
+    assert sorted(done()) == [["kept", 1]] * 2 + [["undone", 2]] * 2
+    assert [len(sql.client.peek(queue)) for queue in ("q", "async", "default")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("max_age", [0, 600])
+def test_connections_last_as_they_would_for_requests(project, sql, done, max_age):
+    project.database |= {"CONN_MAX_AGE": max_age, "CONN_HEALTH_CHECKS": True}
+    still_open = "select distinct pid from done join pg_stat_activity using (pid)"
+    with project.start("trunkline_worker", "shop.jobs:app") as process:
+        try:
+            for queue in ("q", "async"):
+                sql.client.send_batch(queue, [1, 2])
+            wait_for(lambda: len(done()) == 4)
+            wait_for(lambda: len(sql.column(still_open)) == (1 if max_age else 0))
+            assert sql.value("select count(distinct pid) from done") == (3 if max_age else 4)
+
+            sql.run(f"select pg_terminate_backend(pid, 10000) from ({still_open}) s")
+            sql.client.send("q", "after")
+            wait_for(lambda: ["after", 1] in done())
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_mistakes_get_one_line(project, sql):
+    sql.client.drop_queue("mail")
+    for arguments, words in [
+        (["shop.nope:app"], "Cannot load shop.nope:app"),
+        (["shop.jobs:once"], "not a Worker"),
+        (["--queue=nope"], "'nope' is not in the QUEUES"),
+        (["--no-tasks"], "nothing to run"),
+        ([], "migrate"),
+    ]:
+        [line] = project.work(*arguments, code=1).splitlines()
+        assert words in line
+
+
+def test_the_dsn_carries_the_options_and_the_role(dsn, admin_dsn):
+    options = {"assume_role": "app", "options": "-c work_mem=7MB", "isolation_level": 2}
+    with django_on(admin_dsn):
+        connections["default"].settings_dict["OPTIONS"] = options
+        derived = dsn_of()
+    with psycopg.connect(derived) as connection:
+        found = connection.execute("select current_user, current_setting('work_mem')").fetchone()
+    assert found == ("app", "7MB")
