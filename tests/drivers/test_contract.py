@@ -64,6 +64,9 @@ def use_queues(client):
     assert (info.lease, info.max_attempts) == (timedelta(seconds=90.5), None)
     assert info.created_at.utcoffset() is not None
     assert [queue.name for queue in client.list_queues()] == ["other", "q"]
+    client.grant("other", "pg_monitor", "monitor")
+    assert client.list_grants("other") == {"pg_monitor": ["monitor"]}
+    client.revoke("other", "pg_monitor")
     assert (client.pause("other"), client.resume("other")) == (True, True)
     assert (client.purge("other"), client.drop_queue("other")) == (0, True)
 
