@@ -6,17 +6,27 @@ create or replace function trunkline._claim_ignoring_keys(
     q trunkline.queue, wanted integer, lease interval, consumer text, body_filter jsonb
 ) returns tid[] language plpgsql as $$
 declare
+    limited boolean := q.max_leased is not null or q.rate_limit is not null;
     at timestamptz := clock_timestamp();
+    places tid[];
 begin
     if q.paused then
         return '{}';
+    elsif limited then
+        wanted := trunkline._allowance(q, wanted);
     end if;
-    return trunkline._lease_timed(q, array(
+    places := trunkline._lease_timed(q, array(
         select m.ctid from trunkline.message m
         where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.due <= at
           and trunkline._death(q, m.attempt, m.expires_at, at) is null
           and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, null)
         order by m.id limit wanted for update skip locked), lease, consumer, null);
+    if limited and places <> '{}' then
+        perform trunkline._admit(q, array(
+            select m.id from trunkline.message m where m.store = q.store and m.ctid = any(places)
+        ), cardinality(places));
+    end if;
+    return places;
 end $$;
 
 -- Gives keys to locked messages that have none. A leased one then holds its key until it is settled.
@@ -56,4 +66,55 @@ begin
         perform trunkline._announce(q);
     end if;
     return moved;
+end $$;
+
+-- Overwrites a locked message. A body that is the same as jsonb keeps its text. With `new_key` it
+-- leaves the key that it had, and gives up its hold on that one.
+create or replace function trunkline._rewrite(
+    q trunkline.queue, place tid, available_at timestamptz, attempt integer, sent_at timestamptz,
+    received_at timestamptz, headers jsonb, body jsonb, new_key text
+) returns void language plpgsql as $$
+#variable_conflict use_variable
+declare
+    -- Only a first lease may stay on the express lane, so the row moves before it changes.
+    moved tid := (trunkline._reschedule(q, array[place], available_at))[1];
+    was trunkline.message;
+    same_body boolean;
+begin
+    select * into was from trunkline.message m where m.store = q.store and m.ctid = moved;
+    same_body := trunkline._body_jsonb(was.body, was.body_jsonb) is not distinct from body;
+    update trunkline.message m
+    set attempt = attempt, sent_at = sent_at, headers = headers,
+        receipt = case when received_at = trunkline._received_at(m.receipt) then m.receipt
+                       else trunkline._microseconds(received_at) end,
+        body = case when same_body then m.body end,
+        body_jsonb = case when same_body then m.body_jsonb else body end,
+        key = coalesce(new_key, m.key), slot = case when new_key is null then m.slot end
+    where m.store = q.store and m.ctid = moved;
+    if new_key is not null and was.key is not null then
+        perform trunkline._pass_turn(q, array[was.key]);
+    end if;
+end $$;
+
+-- Adds a row to the archive, or overwrites the one with the id `replacing`, which is locked. Raises a
+-- unique violation if another has its id.
+create or replace function trunkline._put_archived(
+    q trunkline.queue, a trunkline.archive, replacing bigint
+) returns void language plpgsql as $$
+begin
+    if a.id is distinct from replacing
+       and exists (select from trunkline.archive t where t.queue_id = q.id and t.id = a.id) then
+        raise unique_violation using message = format('message %s is already archived', a.id);
+    elsif replacing is null then
+        a.queue_id := q.id;
+        a.period := trunkline._period_for(q);
+        a.priority := 0;
+        insert into trunkline.archive select a.*;
+    else
+        update trunkline.archive t
+        set id = a.id, attempt = a.attempt, sent_at = a.sent_at, receipt = a.receipt,
+            archived_at = a.archived_at, available_at = a.available_at, headers = a.headers,
+            body = a.body, body_jsonb = a.body_jsonb
+        where t.queue_id = q.id and t.id = replacing;
+    end if;
 end $$;

@@ -50,7 +50,7 @@ begin
         return q;
     end if;
     raise undefined_table using
-        message = format('relation "pgmq.%s" does not exist', pgmq.format_table_name(queue_name, 'q')),
+        message = format('relation "pgmq.q_%s" does not exist', pgmq._view_suffix(queue_name)),
         hint = 'Create the queue with pgmq.create(). Its name is case-sensitive.';
 end $$;
 
@@ -60,6 +60,16 @@ language sql as $$
     select case when given >= 0 then given
                 else trunkline._refuse(argument, 'zero or more', given::text)::text::integer end
 $$;
+
+-- Returns a value, or raises as the column that PGMQ keeps it in would.
+create or replace function pgmq._not_null(column_name text, given anyelement) returns anyelement
+language plpgsql immutable as $$
+begin
+    if given is null then
+        raise not_null_violation using message = format('%s cannot be NULL', column_name);
+    end if;
+    return given;
+end $$;
 
 -- Returns the time that many seconds from now.
 create or replace function pgmq._after(argument text, seconds integer) returns timestamptz

@@ -25,7 +25,7 @@ end $$;
 create or replace function pgmq._set_notify(wanted integer, interval_ms integer) returns void
 language sql as $$
     with noted as (
-        update pgmq._registry r set throttle_interval_ms = interval_ms 
+        update pgmq._registry r set throttle_interval_ms = interval_ms
         where r.queue_id = wanted and trunkline._require_owner()
         returning r.queue_id, r.view_suffix
     )
@@ -38,17 +38,18 @@ create or replace function pgmq.enable_notify_insert(
     queue_name text, throttle_interval_ms integer default 250
 ) returns void language plpgsql as $$
 begin
-    if throttle_interval_ms is null or throttle_interval_ms < 0 then
+    if throttle_interval_ms < 0 then
         raise exception 'throttle_interval_ms must be non-negative, got: %', throttle_interval_ms;
     end if;
-    perform pgmq._set_notify(pgmq._registered(queue_name), throttle_interval_ms);
+    perform pgmq._set_notify(pgmq._registered(queue_name),
+                             pgmq._not_null('throttle_interval_ms', throttle_interval_ms));
 end $$;
 
 create or replace function pgmq.update_notify_insert(queue_name text, throttle_interval_ms integer)
 returns void language plpgsql as $$
 begin
     perform pgmq._registered(queue_name);
-    if (trunkline._queue(queue_name)).channel is null then
+    if not exists (select from pgmq.notify_insert_throttle t where t.queue_name = $1) then
         raise exception 'Queue "%" does not have notify_insert enabled. Call pgmq.enable_notify_insert()',
             queue_name;
     end if;
@@ -56,9 +57,11 @@ begin
 end $$;
 
 create or replace function pgmq.disable_notify_insert(queue_name text) returns void
-language sql as $$
-    select pgmq._set_notify(q.id, null) from trunkline.queue q where q.name = queue_name collate "C"
-$$;
+language plpgsql as $$
+begin
+    perform pgmq._view_suffix(queue_name);
+    perform pgmq._set_notify(q.id, null) from trunkline.queue q where q.name = queue_name collate "C";
+end $$;
 
 create or replace function pgmq.list_notify_insert_throttles()
 returns table (queue_name text, throttle_interval_ms integer, last_notified_at timestamptz)

@@ -9,6 +9,16 @@ begin
     return lower(prefix || '_' || queue_name);
 end $$;
 
+-- Returns what follows q_ and a_ in the names of a queue's views, or raises.
+create or replace function pgmq._view_suffix(queue_name text) returns text
+language plpgsql as $$
+begin
+    if queue_name is null then
+        raise null_value_not_allowed using message = 'queue_name cannot be NULL';
+    end if;
+    return substr(pgmq.format_table_name(queue_name, 'q')::name, 3);
+end $$;
+
 create or replace function pgmq.validate_queue_name(queue_name text) returns void
 language plpgsql as $$
 begin
@@ -19,16 +29,16 @@ end $$;
 
 -- Takes a lock on a queue's name until the transaction ends.
 create or replace function pgmq.acquire_queue_lock(queue_name text) returns void
-language sql as $$
-    select pg_advisory_xact_lock(hashtextextended('trunkline.pgmq ' || lower(queue_name), 0))
-$$;
+language plpgsql as $$ begin
+    perform pg_advisory_xact_lock(hashtextextended('trunkline.pgmq ' || lower(queue_name), 0));
+end $$;
 
 -- Creates a queue with its views, unless it has them. An engine queue of that name is taken as it
 -- is. A new one has no limit on attempts.
 create or replace function pgmq._create(queue_name text, storage text, partitioned boolean)
 returns void language plpgsql as $$
 declare
-    suffix text := substr(pgmq.format_table_name(queue_name, 'q')::name, 3);
+    suffix text := pgmq._view_suffix(queue_name);
     holder text;
 begin
     perform pgmq.validate_queue_name(queue_name), pgmq.acquire_queue_lock(queue_name);
@@ -50,13 +60,13 @@ begin
 end $$;
 
 create or replace function pgmq.create(queue_name text) returns void
-language sql as $$ select pgmq._create(queue_name, 'shared', false) $$;
+language plpgsql as $$ begin perform pgmq._create(queue_name, 'shared', false); end $$;
 
 create or replace function pgmq.create_non_partitioned(queue_name text) returns void
-language sql as $$ select pgmq._create(queue_name, 'shared', false) $$;
+language plpgsql as $$ begin perform pgmq._create(queue_name, 'shared', false); end $$;
 
 create or replace function pgmq.create_unlogged(queue_name text) returns void
-language sql as $$ select pgmq._create(queue_name, 'unlogged', false) $$;
+language plpgsql as $$ begin perform pgmq._create(queue_name, 'unlogged', false); end $$;
 
 -- Gives the archive a retention if that is a time. A number of messages is no retention here.
 create or replace function pgmq._retain(queue_name text, retention_interval text) returns void
@@ -84,13 +94,14 @@ end $$;
 create or replace function pgmq.convert_archive_partitioned(
     table_name text, partition_interval text default '10000',
     retention_interval text default '100000', leading_partition integer default 10
-) returns void language sql as $$
-    select pgmq._retain(table_name, retention_interval) from pgmq.meta m where m.queue_name = table_name
-$$;
+) returns void language plpgsql as $$ begin
+    perform pgmq._retain(table_name, retention_interval) from pgmq.meta m where m.queue_name = table_name;
+end $$;
 
 create or replace function pgmq.detach_archive(queue_name text) returns void
 language plpgsql as $$
 begin
+    perform pgmq.format_table_name(queue_name, 'a');
     raise warning 'detach_archive(queue_name) is deprecated, and does nothing';
 end $$;
 
@@ -106,7 +117,12 @@ begin
 end $$;
 
 create or replace function pgmq.drop_queue(queue_name text, partitioned boolean) returns boolean
-language sql as $$ select pgmq.drop_queue(queue_name) is not null $$;
+language plpgsql as $$
+begin
+    raise warning 'drop_queue(queue_name, partitioned) is deprecated. Call drop_queue(queue_name)';
+    perform pgmq.drop_queue(queue_name);
+    return true;
+end $$;
 
 create or replace function pgmq.purge_queue(queue_name text) returns bigint
 language plpgsql as $$
@@ -126,8 +142,9 @@ language plpgsql as $$
 declare
     q trunkline.queue := pgmq._trunkline_queue(queue_name, 'monitor');
     low bigint := trunkline._lowest_express(q);
-    result pgmq.metrics_result :=
-        row(queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0, null);
+    result pgmq.metrics_result := row(
+        queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0,
+        (select 0 from pgmq._registry r where r.queue_id = q.id and r.is_partitioned));
 begin
     select greatest(date_part('epoch', now() - max(e.newest)), max(0))::integer,
            greatest(date_part('epoch', now() - min(e.oldest)), max(0))::integer

@@ -99,9 +99,11 @@ declare
     held interval := pgmq._natural('vt', vt) * interval '1 second';
     wanted integer := pgmq._natural('qty', qty);
     q trunkline.queue := pgmq._group(pgmq._trunkline_queue(queue_name, 'consume'));
-    -- The empty filter matches all, and has the engine lease whatever it finds.
-    claim record := trunkline._claim(q, wanted, held, pgmq._reader(), per_key, interleave, null, '{}');
+    claim record := trunkline._claim(q, wanted, held, pgmq._reader(), per_key, interleave, null, null);
 begin
+    if not claim.leased and claim.places is not null then  -- sent without a key a moment ago
+        claim.places := trunkline._lease_timed(q, claim.places, held, pgmq._reader(), null);
+    end if;
     if claim.places <> '{}' then
         return query
         select m.id, m.attempt, m.sent_at, trunkline._received_at(m.receipt), m.leased_until,

@@ -37,7 +37,7 @@ begin
     if available_at is null then
         perform trunkline._refuse('vt', 'a time', null);
     elsif num_nonnulls(variadic places) > 0 then
-        places := trunkline._reschedule(q, places, available_at);
+        places := trunkline._reschedule(q, places, pgmq._delay(available_at));
         return query
         select r.msg_id, r.read_ct, r.enqueued_at, r.last_read_at, available_at, r.message, r.headers
         from pgmq._records(q, places) r order by r.msg_id;
