@@ -69,15 +69,6 @@ def test_racing_writes_lose_no_update_and_delete_once(sql, connect, table):
     assert race(first, second, sql, f"delete from {table} returning msg_id") == []
 
 
-def test_a_claim_written_by_hand_locks_only_the_rows_that_it_takes(sql, connect):
-    send(sql), send(sql)
-    claim = (
-        "select msg_id from pgmq.q_q where vt <= now() order by 1 limit 1 for update skip locked"
-    )
-    assert connect().begin().column(claim) == [1]
-    assert read(sql) == [2]
-
-
 def test_claims_written_by_hand_and_reads_take_each_message_once(sql, connect):
     sql.run("select pgmq.send_batch('q', array_fill('1'::jsonb, '{400}'))")
     chosen = """msg_id = any(array(

@@ -150,7 +150,7 @@ def test_a_producer_and_a_consumer_do_their_work(sql, login):
     assert producer.client.send("q", 1, key="k", dedupe="d") == 4
     assert producer.client.publish("q.x", 1) == {"q": 5}
     assert producer.value("select pgmq.send('q', '1')") == 6
-    assert producer.value("insert into pgmq.q_q (message) values ('1') returning msg_id") == 7
+    assert producer.value("insert into pgmq.q_q (vt) values (now()) returning msg_id") == 7
     with pytest.raises(PermissionDenied, match='"producer" has no consume right on queue "q"'):
         producer.client.receive("q")
 

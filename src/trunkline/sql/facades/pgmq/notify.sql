@@ -48,7 +48,7 @@ end $$;
 create or replace function pgmq.update_notify_insert(queue_name text, throttle_interval_ms integer)
 returns void language plpgsql as $$
 begin
-    perform pgmq._registered(queue_name);
+    perform trunkline._require_owner(), pgmq._registered(queue_name);
     if not exists (select from pgmq.notify_insert_throttle t where t.queue_name = $1) then
         raise exception 'Queue "%" does not have notify_insert enabled. Call pgmq.enable_notify_insert()',
             queue_name;
