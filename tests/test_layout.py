@@ -18,7 +18,7 @@ LAYERS = [
     {"drivers"},
     {"models", "records"},
     {"codec"},
-    {"errors"},
+    {"errors", "humanize"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

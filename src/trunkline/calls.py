@@ -164,7 +164,6 @@ def build(select: str, function: str, arguments: Mapping[str, Any]) -> Call:
 _JSON_FIELDS = {
     "headers": "coalesce(headers, jsonb_build_object())",
     "errors": "errors",
-    "body": "body",
 }
 
 

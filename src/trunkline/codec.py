@@ -50,7 +50,7 @@ def _refuse_non_finite(value: object) -> None:
 def _encode_exactly(value: object) -> bytes:
     """msgspec writes NaN and infinity as null, which would deliver something else than was sent."""
     document = _encode(value)
-    if b"null" in document and decode_json(document) != value:
+    if b"null" in document and type(value) is not msgspec.Raw and decode_json(document) != value:
         _refuse_non_finite(
             msgspec.to_builtins(
                 value, enc_hook=lambda other: getattr(other, "model_dump", lambda: None)()

@@ -12,6 +12,13 @@ State = Literal["ready", "delayed", "leased", "blocked"]
 Missed = Literal["latest", "all", "none"]
 
 
+def _decoded(raw_body: str, owner: str) -> Any:
+    try:
+        return decode_json(raw_body)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidBody(f"{owner} cannot be decoded: {error}") from None
+
+
 class Record(msgspec.Struct, frozen=True):
     """A row of a result."""
 
@@ -61,10 +68,7 @@ class StoredMessage(Record, frozen=True):
 
     @property
     def body(self) -> Any:
-        try:
-            return decode_json(self.raw_body)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InvalidBody(f"message {self.id} cannot be decoded: {error}") from None
+        return _decoded(self.raw_body, f"message {self.id}")
 
 
 class LiveMessage(StoredMessage, frozen=True):
@@ -110,12 +114,16 @@ class Schedule(Record, frozen=True):
     next_tick: datetime
     last_tick: datetime | None
     error: str | None
-    body: Any
+    raw_body: str
     headers: dict[str, Any]
     key: str | None
     priority: int
     ttl: timedelta | None
     created_at: datetime
+
+    @property
+    def body(self) -> Any:
+        return _decoded(self.raw_body, f"the body of schedule {self.name!r}")
 
 
 class UpkeepTask(Record, frozen=True):

@@ -8,7 +8,21 @@ import sys
 
 import typer
 
-from trunkline.cli import common, demo, dev, install, worker
+from trunkline.cli import (
+    common,
+    dead,
+    demo,
+    dev,
+    install,
+    messages,
+    queues,
+    receive,
+    replay,
+    schedules,
+    send,
+    topics,
+    worker,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -28,6 +42,15 @@ app.command()(demo.demo)
 app.command()(dev.dev)
 app.command()(install.install)
 app.command()(worker.worker)
+app.command("send")(send.send)
+app.command()(receive.receive)
+app.command()(messages.peek)
+app.command()(messages.explain)
+app.command()(replay.replay)
+app.add_typer(queues.app, name="queue")
+app.add_typer(dead.app, name="dead")
+app.add_typer(topics.app, name="topic")
+app.add_typer(schedules.app, name="schedule")
 
 
 def main() -> None:

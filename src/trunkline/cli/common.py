@@ -1,12 +1,21 @@
-"""What the commands share: naming the database, and showing errors and users' text."""
+"""What the commands share: options, the database, confirmation, errors and exit codes."""
 
 import os
 import re
-from typing import Annotated
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trunkline.errors import TrunklineError
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+    from trunkline import Client
 
 Dsn = Annotated[
     str | None,
@@ -17,10 +26,22 @@ Dsn = Annotated[
         help="The database. Default: TRUNKLINE_DSN, DATABASE_URL, then libpq's PG* variables.",
     ),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
 
 _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
 _PASSWORD_IN_URL = re.compile(r"(://[^\s:/@]*:)\S+(?=@)")
 _PASSWORD_KEYWORD = re.compile(r"(password\s*=\s*)(?:'(?:\\.|[^'\\])*'|\S+)", re.IGNORECASE)
+
+
+class Status(IntEnum):
+    """Exit codes, beside 0 for success, 1 for an error, 2 for bad usage and 130 for Ctrl-C."""
+
+    NOTHING_THERE = 3
+    UNHEALTHY = 4
+    NOT_CONFIRMED = 5
+    PIPE_CLOSED = 141
 
 
 class CommandError(TrunklineError):
@@ -51,6 +72,55 @@ def resolve_dsn(option: str | None) -> str:
     )
 
 
+def connect(option: str | None) -> "Client":
+    """A client whose calls each commit by themselves."""
+    from trunkline import Client
+
+    return Client(resolve_dsn(option))
+
+
+def open_connection(option: str | None) -> "Connection[Any]":
+    """An autocommit connection. It prepares no statements, so it works behind any pooler."""
+    import psycopg
+
+    return psycopg.connect(
+        resolve_dsn(option),
+        autocommit=True,
+        prepare_threshold=None,
+        client_encoding="utf8",
+        fallback_application_name="trunkline",
+    )
+
+
+@contextmanager
+def transaction(option: str | None) -> Iterator["Client"]:
+    """A client whose calls commit together, when the block ends without an error."""
+    from trunkline import Client
+
+    with open_connection(option) as connection, connection.transaction():
+        yield Client(connection)
+
+
+def stop(status: Status, reason: str) -> typer.Exit:
+    """Say why on standard error, and return the exception that ends the command."""
+    typer.echo(printable(reason), err=True)
+    return typer.Exit(int(status))
+
+
+def confirm(action: str, yes: bool) -> None:
+    """Return only if the user agrees to `action`, such as "drop the queue"."""
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise stop(
+            Status.NOT_CONFIRMED,
+            f"This would {action}. There is no terminal to ask on, so pass --yes to go ahead.",
+        )
+    typer.echo(printable(f"This will {action}. Go ahead? [y/N] "), nl=False, err=True)
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        raise stop(Status.NOT_CONFIRMED, "Nothing was changed.")
+
+
 def forget_libpq_variables() -> None:
     """For a command with its own server. PGHOSTADDR or PGSSLMODE would apply even to a full DSN."""
     for name in list(os.environ):
@@ -60,6 +130,8 @@ def forget_libpq_variables() -> None:
 
 def printable(text: str) -> str:
     """Escape control characters, so that users' text cannot drive the terminal or forge a line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -6,8 +6,9 @@ from time import perf_counter
 from typing import Any
 
 from trunkline import Message, Queue, Worker
-from trunkline.cli.demo.narrator import Narrator, count
+from trunkline.cli.demo.narrator import Narrator
 from trunkline.cli.demo.shop import Shop
+from trunkline.humanize import count
 
 _EVENTS = Queue("events")
 _MESSAGES = 100_000

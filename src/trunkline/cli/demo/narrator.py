@@ -13,10 +13,6 @@ from trunkline.cli.common import CommandError
 _READING_TIME = 0.3  # seconds for each line, on a terminal
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class Narrator:
     def __init__(self) -> None:
         self._console = Console(highlight=False, soft_wrap=True)

@@ -7,8 +7,9 @@ import sys
 from psycopg import Connection, Rollback
 
 from trunkline import Client
-from trunkline.cli.demo.narrator import Narrator, count
+from trunkline.cli.demo.narrator import Narrator
 from trunkline.cli.demo.shop import INVOICES, Shop
+from trunkline.humanize import count
 from trunkline.records import StoredMessage
 
 

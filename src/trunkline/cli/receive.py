@@ -1,0 +1,109 @@
+"""`trunkline receive`: move messages from a queue to standard output."""
+
+import os
+import stat
+import sys
+from contextlib import suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trunkline.cli import output, values
+from trunkline.cli.common import CommandError, Dsn, QueueName, Status, connect, stop
+from trunkline.humanize import count
+
+if TYPE_CHECKING:
+    from trunkline import Client, Message
+
+_BATCH = 250
+_FOLLOW_WAIT = timedelta(minutes=1)
+
+
+def receive(
+    queue: QueueName,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, help="At most this many. Default: 1.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Go on until none is ready.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until Ctrl-C.")] = False,
+    wait: Annotated[
+        timedelta | None, values.duration_option("Wait this long whenever none is ready.")
+    ] = None,
+    lease: Annotated[timedelta | None, values.duration_option("Default: the queue's.")] = None,
+    ack: Annotated[
+        bool, typer.Option(help="Remove them. With --no-ack they return when the lease ends.")
+    ] = True,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print each whole message, with its id and headers.")
+    ] = False,
+    dsn: Dsn = None,
+) -> None:
+    """Print bodies, one to a line, and ack each once it is written."""
+    import socket
+
+    most = limit or (sys.maxsize if everything or follow else 1)
+    consumer = f"{socket.gethostname()}:{os.getpid()}"
+    received = 0
+    output.write(b"")  # a closed output fails before any message is taken
+    # On a terminal, the messages themselves show the progress.
+    bar = output.progress("Receiving", limit, hidden=most == 1 or output.on_terminal())
+    with connect(dsn) as client, bar as advance:
+        while received < most:
+            messages: list[Message[Any]] = client.receive(
+                queue,
+                min(_BATCH, most - received),
+                lease=lease,
+                wait=_FOLLOW_WAIT if follow else wait or 0,
+                consumer=consumer,
+            )
+            if not messages and not follow:
+                break
+            _deliver(client, messages, as_json)
+            if ack and (late := len(messages) - len(client.ack_batch(messages))):
+                output.note(
+                    f"Writing outlasted the lease, so {count(late, 'message')} may also have gone "
+                    "to another consumer. Use a longer --lease."
+                )
+            received += len(messages)
+            advance(received, count(received, "message"))
+    if not received:
+        raise stop(Status.NOTHING_THERE, f"No message is ready in {queue}.")
+
+
+def _deliver(client: "Client", messages: list["Message[Any]"], as_json: bool) -> None:
+    """Write messages out, to the disk if that is where they go, or else give them back."""
+    import psycopg
+
+    try:
+        output.write_json(b"".join(_line(message, as_json) for message in messages))
+        _sync()
+    except BaseException:
+        with suppress(psycopg.OperationalError):  # then their leases lapse
+            client.release_batch(messages)
+        raise
+
+
+def _sync() -> None:
+    try:
+        if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+            os.fsync(sys.stdout.fileno())
+    except OSError as error:
+        raise CommandError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
+def _line(message: "Message[Any]", as_json: bool) -> bytes:
+    import msgspec
+
+    # JSON has line breaks only between its tokens, so the value stays the same.
+    body = message.raw_body.replace("\r", " ").replace("\n", " ")
+    if not as_json:
+        return f"{body}\n".encode()
+    whole = {
+        name: getattr(message, name)
+        for name in ("id", "receipt", "attempt", "key", "priority", "sent_at")
+    }
+    whole |= {"headers": message.headers, "body": msgspec.Raw(body)}
+    if body != message.raw_body:
+        whole["raw_body"] = message.raw_body
+    return msgspec.json.encode(whole) + b"\n"

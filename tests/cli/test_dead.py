@@ -1,0 +1,48 @@
+"""`trunkline dead`."""
+
+import pytest
+
+from tests.support import ids
+
+
+@pytest.fixture(autouse=True)
+def letters(client):
+    client.send_batch("q", range(4))
+    for message, error in zip(client.receive("q", 4), ["slow", "[b]ad", "slow", None], strict=True):
+        client.reject(message, error=error)
+
+
+def test_list(run):
+    def listed(*options):
+        return [letter["id"] for letter in run("dead", "list", "q", "--json", *options).json]
+
+    assert listed() == [1, 2, 3, 4]
+    assert listed("--error", "slow") == [1, 3]
+    assert listed("--id", "4,2", "--id", "9") == [2, 4]
+    assert [row[-2] for row in run("dead", "list", "q").rows[1:]] == ["slow", "[b]ad", "slow", "-"]
+
+
+def test_redrive(run, client):
+    assert run("dead", "redrive", "q", "--error", "slow", "--json").json["redriven"] == 2
+    assert ids(client.peek("q")) == [1, 3]
+    assert run("dead", "redrive", "q", "--error", "slow").returncode == 3
+    partly = run("dead", "redrive", "q", "--id", "2,3")
+    assert (partly.returncode, partly.stdout) == (3, "1 dead letter of q redriven.\n")
+    assert run("dead", "redrive", "q", "--json").json["redriven"] == 1
+
+
+def test_purge(run, client):
+    for choice, extent in {
+        (): "every dead letter (4)",
+        ("--id", "1,9"): "1 dead letter from",
+        ("--error", "slow"): "2 dead letters with 'slow'",
+    }.items():
+        refused = run("dead", "purge", "q", *choice)
+        assert refused.returncode == 5
+        assert extent in refused.stderr
+    for unset in ("--id", "--error"):
+        assert run("dead", "purge", "q", "--yes", unset, "").returncode == 2
+    run("dead", "purge", "q", "--yes", "--id", "2")
+    run("dead", "purge", "q", "--yes", "--error", "slow")
+    assert ids(client.dead_letters("q")) == [4]
+    assert run("dead", "purge", "q", "--yes", "--json").json["purged"] == 1

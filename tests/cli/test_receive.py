@@ -1,0 +1,85 @@
+"""`trunkline receive`, which must never lose a message."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.cli.commands import TRUNKLINE
+from tests.cli.test_documents import EXACT
+from tests.support import wait_for
+
+LARGE = "x" * 2_000_000  # more than a pipe holds
+
+
+def start(dsn, *options, stdout=subprocess.PIPE, env=None):
+    command = [*TRUNKLINE, "receive", "q", "--dsn", dsn, *options]
+    return subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, env=env)
+
+
+def states(client):
+    return [(message.state, message.attempt) for message in client.peek("q")]
+
+
+def test_what_send_read_comes_back(run, client):
+    text = "".join(f"{record}\n" for record in EXACT * 50)
+    run("send", "q", stdin=text.encode())
+    parts = [run("receive", "q", *options).stdout for options in ([], ["-n", "2"], ["--all"])]
+    assert [part.count("\n") for part in parts] == [1, 2, 297]
+    assert "".join(parts) == text
+    assert states(client) == []
+    empty = run("receive", "q", "--wait", "10ms")
+    assert (empty.returncode, empty.stdout) == (3, "")
+
+
+def test_json_has_one_whole_message_to_a_line(run, client):
+    run("send", "q", '{\n"a": 1.10}', "--key", "k", "--headers", '{"h": 1}')
+    [line] = run("receive", "q", "--json", "--no-ack").stdout.splitlines()
+    assert '"body":{ "a": 1.10}' in line
+    expected = {"id": 1, "key": "k", "headers": {"h": 1}, "raw_body": '{\n"a": 1.10}'}
+    assert json.loads(line).items() >= expected.items()
+    assert states(client) == [("leased", 1)]
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_pipe_that_closes_midway_gives_the_message_back(dsn, client, unbuffered):
+    client.send("q", LARGE)
+    with start(dsn, env=os.environ | {"PYTHONUNBUFFERED": unbuffered}) as process:
+        assert process.stdout.read(2) == b'"x'
+        assert states(client) == [("leased", 1)]
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, b"")
+    assert states(client) == [("ready", 0)]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs Linux's /dev/full")
+def test_a_full_disk_gives_the_message_back(dsn, client):
+    client.send("q", 1)
+    with Path("/dev/full").open("wb") as full, start(dsn, stdout=full) as process:
+        assert process.wait() == 1
+        [line] = process.stderr.read().decode().splitlines()
+    assert "No space left" in line
+    assert states(client) == [("ready", 0)]
+
+
+def test_a_write_that_outlasts_the_lease_is_reported(dsn, client):
+    client.send("q", LARGE)
+    with start(dsn, "--lease", "10ms") as process:
+        process.stdout.read(1)
+        wait_for(lambda: client.receive("q"))
+        _, errors = process.communicate()
+    assert b"outlasted the lease" in errors
+    assert states(client) == [("leased", 2)]
+
+
+def test_follow_goes_on_until_interrupted(dsn, client):
+    with start(dsn, "--follow") as process:
+        for number in (1, 2):
+            client.send("q", number)
+            assert process.stdout.readline() == b"%d\n" % number
+        wait_for(lambda: not states(client))
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read()) == (130, b"")
