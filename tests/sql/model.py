@@ -6,6 +6,8 @@ Where the contract leaves the engine a choice, the model is told the choice and 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+ON_TIME = 120_000  # how many milliseconds late a tick may be, and not count as missed
+
 
 @dataclass(frozen=True)
 class Options:
@@ -45,6 +47,21 @@ class Claim:
     live: bool
 
 
+@dataclass(frozen=True)
+class Schedule:
+    """Ticks at each multiple of `period`. Two are equal if they were defined alike."""
+
+    period: int
+    missed: str
+    body: dict
+    options: dict
+    next_tick: int = field(default=0, compare=False)
+    last_tick: int | None = field(default=None, compare=False)
+
+    def tick_after(self, time):
+        return (time // self.period + 1) * self.period
+
+
 @dataclass
 class Work:
     """What an open transaction has done to one queue."""
@@ -54,12 +71,15 @@ class Work:
     dedupes_sent: set = field(default_factory=set)
     keys: set = field(default_factory=set)  # those whose messages it may have locked
     locked: set = field(default_factory=set)  # messages that it locked and left unchanged
+    schedules: dict = field(default_factory=dict)  # None for one that it removed
     admitting: bool = False
+    keeping_up: bool = False
     crossed: set = field(default_factory=set)  # keys on which a rival has committed meanwhile
 
     def copy(self):
         parts = (self.messages, self.claims, self.dedupes_sent, self.keys, self.locked)
-        return Work(*(part.copy() for part in parts), self.admitting, self.crossed)
+        copies = (part.copy() for part in (*parts, self.schedules))
+        return Work(*copies, self.admitting, self.keeping_up, self.crossed)
 
 
 class Queue:
@@ -76,6 +96,7 @@ class Queue:
         merged = self.committed.messages | work.messages
         self.committed.messages = {id: m for id, m in merged.items() if m.place != "gone"}
         self.committed.claims |= work.claims
+        self.committed.schedules |= work.schedules
         for rival in self.open.values():
             rival.crossed |= rival.keys & work.keys
 
@@ -329,3 +350,48 @@ class View:
     def redrive(self, message):
         fresh = {"attempt": 0, "receipt": None, "expires_at": None, "due": self.now}
         self.put(message, place="live", waited=True, **fresh)
+
+    # Schedules and upkeep
+
+    def schedules(self):
+        schedules = self.queue.committed.schedules | self.work.schedules
+        return {name: s for name, s in sorted(schedules.items()) if s}
+
+    def schedule_is_changing(self, name):
+        return any(name in rival.schedules for rival in self.rivals)
+
+    def schedule(self, name, new):
+        """A new period takes over from the first unsent tick, and repeats none that was sent."""
+        old = self.schedules().get(name)
+        if old is None:
+            self.work.schedules[name] = replace(new, next_tick=new.tick_after(self.now))
+        elif old != new:
+            start = max(old.last_tick or 0, min(self.now, old.next_tick - 1))
+            tick = old.next_tick if old.period == new.period else new.tick_after(start)
+            self.work.schedules[name] = replace(new, next_tick=tick, last_tick=old.last_tick)
+
+    def run_schedules(self):
+        """Move each schedule past its due ticks. Returns (name, tick) for those to be sent."""
+        sent = []
+        for name, s in self.schedules().items():
+            if s.next_tick > self.now or self.schedule_is_changing(name):
+                continue
+            ticks = list(range(s.next_tick, self.now + 1, s.period))
+            if s.missed != "all":
+                late = s.missed == "none" and ticks[-1] < self.now - ON_TIME
+                ticks = [] if late else ticks[-1:]
+            last = max(ticks, default=s.last_tick)
+            self.work.schedules[name] = replace(s, next_tick=s.tick_after(self.now), last_tick=last)
+            sent += [(name, tick) for tick in ticks]
+        return sent
+
+    def expire(self, died):
+        """Check what upkeep buried, and note the dedupe keys that it has locked to forget them."""
+        overdue = [m for m in self.all() if self.expired(m) and not self.leased(m)]
+        assert died <= {m.id for m in overdue if not self.written(m)}, "buried too soon"
+        assert died >= {m.id for m in overdue if not self.contended(m)}, "not buried"
+        for id in died:
+            self.leave(self.get(id), "dead")
+        for dedupe, claim in (self.queue.committed.claims | self.work.claims).items():
+            if not self.claim(dedupe) and not self.claim_is_changing(dedupe):
+                self.work.claims[dedupe] = claim

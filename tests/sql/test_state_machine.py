@@ -8,7 +8,7 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -16,10 +16,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from psycopg.types.json import Json, Jsonb
 
 from tests.sql.clock import HOUR, SECOND, Clock
-from tests.sql.model import Options, Queue, View
+from tests.sql.model import Options, Queue, Schedule, View
 
 DURATIONS = {"lease", "delay", "ttl", "dedupe_window"}
 AUTOCOMMIT = 0
+MINUTE = 60 * SECOND
+CRONS = {5 * MINUTE: "*/5 * * * *", 12 * MINUTE: "*/12 * * * *", HOUR: "@hourly"}
 
 
 def one_of(*values):
@@ -43,12 +45,24 @@ queue_options = st.builds(
 send_options = st.just({}) | st.fixed_dictionaries(
     {}, optional={"delay": durations, "priority": one_of(1, -2, 2), "ttl": durations}
 )
+schedules = st.builds(
+    Schedule,
+    period=one_of(*CRONS),
+    missed=one_of("all", "latest", "none"),
+    body=one_of({"third": 0}, {"third": 1}),
+    options=one_of({}, {"key": "a"}, {"priority": 1, "ttl": 20 * SECOND}),
+)
 numbers = itertools.count(1)
 
 
 def pick(items, positions):
     """Items counted from the newest."""
     return list({n % len(items): items[-1 - n % len(items)] for n in positions if items}.values())
+
+
+def milliseconds(time):
+    """What the test's clock reads at this time."""
+    return time and (time - datetime(2100, 1, 1, tzinfo=UTC)) // timedelta(milliseconds=1)
 
 
 class Engine(RuleBasedStateMachine):
@@ -72,6 +86,14 @@ class Engine(RuleBasedStateMachine):
 
     def values(self, *arguments, **named):
         return [row[0] for row in self.call(*arguments, **named)]
+
+    def arrivals(self, session, view):
+        """The messages that are newer than any that the model knows."""
+        return self.call(session, "peek", view.queue.name, view.queue.last_id, 10000)
+
+    def deaths(self, session, view):
+        dead = self.values(session, "dead_letters", view.queue.name, 0, 10000, select="id")
+        return set(dead) - {m.id for m in view.all("dead")}
 
     @contextmanager
     def step(self, session, queue):
@@ -204,6 +226,65 @@ class Engine(RuleBasedStateMachine):
         rows = self.take(session, 0, 1000, lease=lease)
         self.apply(session, 0, "ack", [(r.id, r.receipt) for r in rows if r.body == body][kept:], 0)
 
+    @rule(session=sessions, queue=queues, to=queues, skipped=one_of(0, 1), wanted=one_of(1, 5))
+    def replay(self, session, queue, to, skipped, wanted):
+        with self.step(session, queue) as (view, name):
+            archive, receiver = view.all("archived"), View(self.queues[to], session)
+            after = max((m.id for m in archive[:skipped]), default=0)
+            page = archive[skipped:][:wanted]
+            [done] = self.call(session, "replay", name, receiver.queue.name, after, wanted)
+            assert (done.replayed, done.last_id) == (len(page), page[-1].id if page else after)
+            for row, m in zip(self.arrivals(session, receiver), page, strict=True):
+                assert (row.body, row.key, row.priority) == (m.body, m.key, m.priority)
+                receiver.send(row.id, m.body, key=m.key, priority=m.priority)
+
+    # Schedules
+
+    @rule(session=sessions, queue=queues, suffix=one_of("s", "s", "t"), new=schedules)
+    def schedule(self, session, queue, suffix, new):
+        with self.step(session, queue) as (view, queue_name):
+            name = queue_name + suffix
+            old = view.schedules().get(name)
+            if old == new or not view.schedule_is_changing(name):  # a repeat never waits
+                what = (name, queue_name, CRONS[new.period], Json(new.body))
+                created = self.values(session, "schedule", *what, missed=new.missed, **new.options)
+                assert created == [old is None]
+                view.schedule(name, new)
+
+    @rule(session=sessions, queue=queues, suffix=one_of("s", "t"))
+    def unschedule(self, session, queue, suffix):
+        with self.step(session, queue) as (view, queue_name):
+            name = queue_name + suffix
+            exists = name in view.schedules()
+            if not (exists and view.schedule_is_changing(name)):
+                assert self.values(session, "unschedule", name) == [exists]
+                if exists:
+                    view.work.schedules[name] = None
+
+    @rule(callers=st.lists(sessions, min_size=1, max_size=2), after=one_of(0, 5 * MINUTE, HOUR))
+    def upkeep(self, callers, after):
+        self.clock.advance(after)
+        for session in callers:
+            with self.step(session, 0) as (first, _):
+                done = dict(self.call(session, "upkeep", select="task, done"))
+                assert bool(done) != any(rival.keeping_up for rival in first.rivals)
+                if done:
+                    first.work.keeping_up = True
+                    sent = [self.check_upkeep(session, View(q, session)) for q in self.queues]
+                    assert done["scheduled messages"] == sum(sent)
+
+    def check_upkeep(self, session, view):
+        """Each due tick was sent once, and in order. Returns how many."""
+        ticks = []
+        for row in self.arrivals(session, view):
+            name, tick = row.headers["schedule"]["name"], row.headers["schedule"]["tick"]
+            ticks.append((name, milliseconds(datetime.fromisoformat(tick))))
+            schedule = view.schedules()[name]
+            view.send(row.id, schedule.body, **schedule.options)
+        assert sorted(ticks, key=lambda sent: sent[0]) == view.run_schedules()
+        view.expire(self.deaths(session, view))
+        return len(ticks)
+
     # Receiving
 
     def take(self, session, queue, wanted, function="receive", third=None, **options):
@@ -211,8 +292,7 @@ class Engine(RuleBasedStateMachine):
             if third is not None:
                 options["body_contains"] = Jsonb({"third": third})
             rows = self.call(session, function, name, wanted, **options)
-            dead = self.values(session, "dead_letters", name, 0, 10000, select="id")
-            died = set(dead) - {m.id for m in view.all("dead")}
+            died = self.deaths(session, view)
             per_key = options.get("per_key", 1)
             got = view.take(rows, died, wanted, per_key, lambda m: third in (None, m.body["third"]))
             if function == "pop":
@@ -344,6 +424,10 @@ class Engine(RuleBasedStateMachine):
                 assert stored == [(m.id, m.body) for m in view.all(place)]
             [stats] = self.call(session, "stats", name, select="ready, delayed, leased, blocked")
             assert Counter(stats._asdict()) == Counter(state for _, state, *_ in states)
+            assert [
+                (s.name, milliseconds(s.next_tick), milliseconds(s.last_tick), s.error)
+                for s in self.call(session, "list_schedules", name)
+            ] == [(n, s.next_tick, s.last_tick, None) for n, s in view.schedules().items()]
 
     def teardown(self):
         try:
@@ -352,11 +436,14 @@ class Engine(RuleBasedStateMachine):
         finally:
             for session in self.savepoints:
                 self.connections[session].rollback()
+            # Upkeep is for all queues, and would run them in later examples.
+            self.connections[AUTOCOMMIT].run("delete from trunkline.schedule")
 
     def drain(self):
         """With no transaction open, each message comes out or waits behind a dead letter."""
         for session in list(self.savepoints):
             self.end(session, "commit")
+        self.upkeep([AUTOCOMMIT], 0)
         for queue in range(len(self.queues)):
             self.pause(queue, False)
             self.look(AUTOCOMMIT, queue)
