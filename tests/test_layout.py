@@ -12,6 +12,7 @@ LAYERS = [
     {"cli"},
     {"sqs", "dashboard", "django", "alembic", "testing"},
     {"__init__", "local"},
+    {"supervisor"},
     {"worker"},
     {"client", "async_client", "schema"},
     {"calls", "tracing"},

@@ -47,7 +47,7 @@ _TYPES = {
         "bigint": "id receipt after_id up_to_id",
         "interval": "lease delay ttl backoff max_backoff dedupe_window rate_period retention "
         "within",
-        "timestamptz": "deliver_at since until after",
+        "timestamptz": "deliver_at died_at since until after",
         "json": "body",
         "jsonb": "headers body_contains headers_contain",
         "text[]": "keys dedupes outcomes errors queues",

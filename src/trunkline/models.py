@@ -133,7 +133,7 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     _acked: bool = False
     _maybe_acked: bool = False  # by a client, in a transaction whose end the worker cannot see
     lease_lost: bool = False
-    """Set by a worker that failed to renew the lease. The message may be running elsewhere."""
+    """Set by a worker when the lease or the timeout runs out. It may be running elsewhere."""
 
     @property
     def body(self) -> T:

@@ -1,7 +1,7 @@
 """`trunkline worker`: run a program's Worker."""
 
 import sys
-from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,21 +26,56 @@ def worker(
             help="The database. Default: the Worker's own DSN, then the environment's.",
         ),
     ] = None,
+    listen_dsn: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DSN",
+            envvar="TRUNKLINE_LISTEN_DSN",
+            help="The server's own address, for LISTEN, when --dsn leads to a pooler.",
+        ),
+    ] = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Supervise N processes, and restart any that dies."),
+    ] = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when a .py file under this directory changes.")
+    ] = False,
+    health_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="PORT", help="Serve a health check over HTTP."),
+    ] = None,
+    health_host: Annotated[
+        str, typer.Option(metavar="HOST", help="The address of the health check.")
+    ] = "127.0.0.1",
     until_empty: Annotated[
         bool, typer.Option("--until-empty", help="Exit once no message is available.")
     ] = False,
 ) -> None:
     """Run a Worker's handlers until Ctrl-C or SIGTERM."""
-    import asyncio
+    from trunkline.cli.logs import log_to_stderr
+    from trunkline.supervisor import serve
 
+    if processes or reload:  # only the children import the program, which may set up logging
+        log_to_stderr()
+    serve(
+        partial(_prepare, target, dsn, listen_dsn),
+        processes=processes,
+        reload=reload,
+        until_empty=until_empty,
+        health_address=None if health_port is None else (health_host, health_port),
+    )
+
+
+def _prepare(target: str, dsn: str | None, listen_dsn: str | None) -> "Worker":
     from trunkline.cli.logs import log_to_stderr
 
     app = _load(target)
     if dsn is not None or app.dsn is None:
         app.dsn = resolve_dsn(dsn)
+    app.listen_dsn = listen_dsn or app.listen_dsn
     log_to_stderr()
-    with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
-        asyncio.run(app.run(until_empty=until_empty))
+    return app
 
 
 def _load(target: str) -> "Worker":

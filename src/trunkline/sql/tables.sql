@@ -161,10 +161,13 @@ create table trunkline.dead_letter (
     errors jsonb not null,
     headers jsonb,
     body json not null,
+    report_from timestamptz default '-infinity',  -- null once it is reported. See reports.sql.
     primary key (queue_id, id)
 );
 
 create index dead_letter_key on trunkline.dead_letter (queue_id, key, id) where key is not null;
+create index dead_letter_report on trunkline.dead_letter (queue_id, report_from, id)
+    where report_from is not null;
 
 -- A period is one partition of the archive: what the queues with one retention archived from
 -- opened_at until the next period for that retention opened. The newest has no end, so

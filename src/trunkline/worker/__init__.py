@@ -1,6 +1,7 @@
 """The worker: runs handlers for the messages of one or more queues."""
 
 from trunkline.worker.app import Worker
+from trunkline.worker.health import Health
 from trunkline.worker.outcomes import Reject, Retry
 
-__all__ = ["Reject", "Retry", "Worker"]
+__all__ = ["Health", "Reject", "Retry", "Worker"]

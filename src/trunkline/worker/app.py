@@ -1,91 +1,162 @@
-"""The Worker: its handlers, and the wiring and lifecycle of its parts."""
+"""The Worker, as a program sees it."""
 
 import asyncio
-import os
 import signal
-import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
-from inspect import isasyncgenfunction, isgeneratorfunction
-from typing import Any, TypeVar
-
-import psycopg
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
 
 from trunkline import calls
-from trunkline.async_client import AsyncClient
-from trunkline.drivers import Statement
 from trunkline.errors import InvalidArgument
-from trunkline.models import Duration, Queue
-from trunkline.worker.consumer import Consumer, Services
-from trunkline.worker.leases import Leases
+from trunkline.models import Duration, Message, Queue
+from trunkline.records import DeadLetter
+from trunkline.worker.health import Health
+from trunkline.worker.hooks import Hooks
 from trunkline.worker.outcomes import logger
-from trunkline.worker.recovery import TRANSIENT, Backoff
-from trunkline.worker.runners import Handler, Registration
-from trunkline.worker.transactions import Transactions
-from trunkline.worker.wakeups import Wakeups
-
-H = TypeVar("H", bound=Handler)
-
-_LEASES = Statement(
-    "select q.lease from unnest($1::text[]) with ordinality u (name, n), "
-    "trunkline.list_queues(u.name) q order by u.n",
-    ("text[]",),
+from trunkline.worker.registration import (
+    SHORTEST_LEASE,
+    Handler,
+    Registration,
+    Settings,
+    check_function,
+    checked_batch_size,
+    checked_count,
+    checked_seconds,
+    has_yield,
 )
-_SHORTEST_LEASE = 0.1  # a shorter one could not be renewed in time
-_UPKEEP_EVERY = 5.0
-_LAST_WORDS = 2.0  # seconds after the grace time, to release what was cancelled
+from trunkline.worker.run import Run
+
+F = TypeVar("F", bound=Handler)
+H = TypeVar("H", bound=Callable[[Message[Any]], Any])
+B = TypeVar("B", bound=Callable[[list[Message[Any]]], Any])
+D = TypeVar("D", bound=Callable[[str, DeadLetter], Any])
+S = TypeVar("S", bound=Callable[[], Any])
 
 
 class Worker:
     """Runs handlers. A handler that returns acks its message, and one that raises retries it.
 
+    `listen_dsn` is a direct address for LISTEN, for when `dsn` leads to a pooler.
     `grace` is how long running handlers get to finish once the worker is asked to stop.
     `max_transactions` bounds the connections that `Message.transaction()` opens.
+    `database_timeout` is how long one of the worker's own calls may go unanswered.
+    `stall_after` is how long a queue may make no progress before `health()` reports it.
     """
 
     def __init__(
-        self, dsn: str | None = None, *, grace: Duration = 25, max_transactions: int = 10
+        self,
+        dsn: str | None = None,
+        *,
+        listen_dsn: str | None = None,
+        grace: Duration = 25,
+        max_transactions: int = 10,
+        database_timeout: Duration = 20,
+        stall_after: Duration = 300,
     ) -> None:
-        if not isinstance(dsn, str | None):
-            raise InvalidArgument(f"Worker takes a DSN, got {type(dsn).__name__}")
+        for given in (dsn, listen_dsn):
+            if not isinstance(given, str | None):
+                raise InvalidArgument(f"Worker takes a DSN, got {type(given).__name__}")
         self.dsn = dsn
-        self._grace = calls.seconds("grace", grace)
-        if self._grace < 0 or max_transactions < 1:
-            raise InvalidArgument("grace must be zero or more, and max_transactions 1 or more")
-        self._max_transactions = max_transactions
+        self.listen_dsn = listen_dsn
+        self.settings = Settings(
+            checked_seconds("grace", grace, 0),
+            checked_count("max_transactions", max_transactions),
+            checked_seconds("database_timeout", database_timeout, 0.5),
+            checked_seconds("stall_after", stall_after, 2),  # an idle worker polls every second
+        )
         self._registrations: dict[str, Registration] = {}
-        self._request_stop: Callable[[], object] | None = None
+        self._hooks = Hooks()
+        self._run: Run | None = None
         self._stop_early = False
 
     def handler(
-        self, queue: Queue[Any] | str, *, concurrency: int = 1, lease: Duration | None = None
+        self,
+        queue: Queue[Any] | str,
+        *,
+        concurrency: int = 1,
+        lease: Duration | None = None,
+        timeout: Duration | None = None,
     ) -> Callable[[H], H]:
         """Register a function for a queue. An async one runs in tasks, a plain one in threads."""
-        name = calls.name_of(queue)
-        if not isinstance(concurrency, int) or concurrency < 1:
-            raise InvalidArgument(f"concurrency must be 1 or more, got {concurrency!r}")
-        if lease is not None and calls.seconds("lease", lease) < _SHORTEST_LEASE:
-            raise InvalidArgument(f"lease must be {_SHORTEST_LEASE} s or more, got {lease}")
+        return self._registrar(queue, concurrency, lease, timeout)
 
-        def register(function: H) -> H:
-            if (
-                not callable(function)
-                or isgeneratorfunction(function)
-                or isasyncgenfunction(function)
-            ):
-                raise InvalidArgument("a handler must be a function, and one without `yield`")
+    def batch_handler(
+        self,
+        queue: Queue[Any] | str,
+        *,
+        max_size: int = 100,
+        max_wait: Duration = 0,
+        concurrency: int = 1,
+        lease: Duration | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[[B], B]:
+        """Register a function that takes a list of messages, which waits `max_wait` to fill.
+
+        To fail only some of them, it returns a dict from those messages to exceptions.
+        """
+        batch = checked_batch_size(max_size), checked_seconds("max_wait", max_wait, 0)
+        return self._registrar(queue, concurrency, lease, timeout, *batch)
+
+    def _registrar(
+        self,
+        queue: Queue[Any] | str,
+        concurrency: int,
+        lease: Duration | None,
+        timeout: Duration | None,
+        *batch: Any,
+    ) -> Callable[[F], F]:
+        name = calls.name_of(queue)
+        limits = (
+            checked_count("concurrency", concurrency),
+            None if lease is None else checked_seconds("lease", lease, SHORTEST_LEASE),
+            None if timeout is None else checked_seconds("timeout", timeout, 0.01),
+        )
+
+        def register(function: F) -> F:
+            check_function("a handler", function)
             if name in self._registrations:
                 raise InvalidArgument(f"queue {name!r} already has a handler")
-            self._registrations[name] = Registration(queue, function, concurrency, lease)
+            self._registrations[name] = Registration(queue, function, *limits, *batch)
             return function
 
         return register
 
+    def on_startup(self, function: S) -> S:
+        """Run a function before any handler. If it has a `yield`, the rest runs at shut-down."""
+        if not callable(function):
+            raise InvalidArgument("a start-up hook must be a function")
+        self._hooks.startup.append(function)
+        return function
+
+    def on_shutdown(self, function: S) -> S:
+        """Run a function after the last handler."""
+        check_function("a shut-down hook", function)
+        self._hooks.shutdown.append(function)
+        return function
+
+    def middleware(self, function: F) -> F:
+        """Run every handler at the `yield` of a function, which takes what the handler takes."""
+        if not has_yield(function):
+            raise InvalidArgument("middleware must be a function with a `yield`")
+        self._hooks.middleware.append(function)
+        return function
+
+    def on_dead_letter(self, function: D) -> D:
+        """Call `function(queue, letter)`, at least once, for each dead letter of its queues."""
+        check_function("a dead-letter hook", function)
+        self._hooks.dead_letter.append(function)
+        return function
+
+    def health(self) -> Health:
+        """Whether the worker is making progress. Any thread may call it. It makes no query."""
+        run = self._run
+        return run.health() if run else Health(("The worker is not running.",))
+
     def stop(self) -> None:
         """Ask `run` to finish what has started and return. Any thread or handler may call it."""
-        if request := self._request_stop:
-            request()
+        if run := self._run:
+            run.stop()
         else:
             self._stop_early = True
 
@@ -94,133 +165,65 @@ class Worker:
 
         Cancelling it stops it gracefully, and so does SIGTERM unless the program handles that.
         """
+        self._begin(until_empty)
+        with _on_sigterm(self.stop):
+            await self._join()
+
+    async def __aenter__(self) -> Self:
+        """Start in the background, as in an ASGI lifespan. Signals are left to the program."""
+        run = self._begin(until_empty=False)
+        started = asyncio.create_task(run.started.wait())
+        try:
+            await asyncio.wait([started, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.__aexit__()
+            raise
+        finally:
+            started.cancel()
+        if self._serving.done():
+            await self._join()
+        self._serving.add_done_callback(_log_failure)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if run := self._run:
+            run.stop()
+        await self._join()
+
+    def _begin(self, until_empty: bool) -> Run:
         if not self._registrations:
             raise InvalidArgument("This worker has no handlers. Add one with @app.handler(queue).")
         if self.dsn is None:
             raise InvalidArgument("This worker has no DSN. Pass one, or use `trunkline worker`.")
-        if self._request_stop:
+        if self._run:
             raise InvalidArgument("This worker is already running.")
-        loop = asyncio.get_running_loop()
-        stopping = asyncio.Event()
-        self._request_stop = lambda: loop.call_soon_threadsafe(stopping.set)
+        self._run = run = Run(self.dsn, self.listen_dsn, self.settings, self._hooks)
         if self._stop_early:
-            stopping.set()
-        serving = asyncio.create_task(self._serve(self.dsn, stopping, until_empty))
+            run.stop()
+        self._serving = asyncio.create_task(self._serve(run, until_empty))
+        return run
+
+    async def _serve(self, run: Run, until_empty: bool) -> None:
         try:
-            with _on_sigterm(self.stop):
-                try:
-                    await asyncio.shield(serving)
-                except asyncio.CancelledError:
-                    stopping.set()
-                    await serving
-                    raise
+            await run.serve(list(self._registrations.values()), until_empty)
         finally:
-            self._request_stop, self._stop_early = None, False
+            self._run, self._stop_early = None, False
 
-    async def _serve(self, dsn: str, stopping: asyncio.Event, until_empty: bool) -> None:
-        async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(AsyncClient(dsn))
-            leases = Leases(dsn)
-            stack.callback(leases.stop)
-            transactions = Transactions(dsn, self._max_transactions)
-            stack.push_async_callback(transactions.close)
-            wakeups = Wakeups(client._driver)
-            changed = asyncio.Event()
-
-            def on_change(consumer: Consumer) -> None:
-                wakeups.note(consumer)
-                changed.set()
-
-            name = f"{socket.gethostname()[:20]}:{os.getpid()}"
-            services = Services(name, client._driver, leases, transactions, on_change)
-            consumers = [Consumer(each, services) for each in self._registrations.values()]
-            await _read_leases(client, consumers)  # a wrong DSN or name fails now, with no retry
-            for consumer in consumers:
-                wakeups.add(consumer)
-
-            logger.info("Handling %s", ", ".join(map(repr, self._registrations)))
-            consuming = [asyncio.create_task(consumer.run()) for consumer in consumers]
-            helpers = [
-                stopping.wait(),
-                wakeups.listen(),
-                wakeups.poll(),
-                _keep_up(client, consumers),
-            ]
-            if until_empty:
-                helpers.append(_until_empty(client, consumers, changed))
-            helping = [asyncio.create_task(helper) for helper in helpers]
-            try:
-                await asyncio.wait(consuming + helping, return_when=asyncio.FIRST_COMPLETED)
-                for task in helping:
-                    task.cancel()
-                await self._wind_down(consumers, consuming)
-            finally:
-                for task in consuming + helping:
-                    if not task.cancelling():  # a second cancel would interrupt psycopg's clean-up
-                        task.cancel()
-                results = await asyncio.gather(*consuming, *helping, return_exceptions=True)
-            for result in results:
-                while isinstance(result, ExceptionGroup):
-                    result = result.exceptions[0]
-                if isinstance(result, Exception):
-                    raise result
-
-    async def _wind_down(self, consumers: list[Consumer], tasks: list[asyncio.Task[None]]) -> None:
-        """Fetching stops first. Leases are renewed until after this returns."""
-        for consumer in consumers:
-            consumer.stop()
-        _, running = await asyncio.wait(tasks, timeout=self._grace)
-        if running:
-            logger.warning("The grace time is over. Cancelling the handlers that still run.")
-            for consumer in consumers:
-                consumer.interrupt()
-            await asyncio.wait(running, timeout=_LAST_WORDS)
-
-
-async def _read_leases(client: AsyncClient, consumers: list[Consumer]) -> None:
-    """Give each consumer the lease that its handler asked for, or else its queue's."""
-    rows = await client._driver.run(_LEASES, [[consumer.queue for consumer in consumers]])
-    for consumer, (lease,) in zip(consumers, rows, strict=True):
-        asked = consumer.registration.lease
-        seconds = calls.seconds("lease", lease if asked is None else asked)
-        consumer.lease = max(seconds, _SHORTEST_LEASE)
-
-
-async def _keep_up(client: AsyncClient, consumers: list[Consumer]) -> None:
-    """Delivery does not depend on upkeep, so its failure does not stop the worker."""
-    while True:
+    async def _join(self) -> None:
+        serving = self._serving
         try:
-            while any(task.more for task in await client.upkeep()):
-                await asyncio.sleep(0.05)
-            await _read_leases(client, consumers)
-        except psycopg.Error as error:
-            logger.warning("Upkeep failed: %r", error)
-        await asyncio.sleep(_UPKEEP_EVERY)
+            await asyncio.shield(serving)
+        except asyncio.CancelledError:
+            if run := self._run:
+                run.stop()
+            await serving
+            raise
 
 
-async def _until_empty(
-    client: AsyncClient, consumers: list[Consumer], changed: asyncio.Event
-) -> None:
-    """Return once nothing is held or available. One handler may feed another's queue."""
-    backoff = Backoff("check whether the queues are empty")
-    while True:
-        while not all(consumer.dry and consumer.idle for consumer in consumers):
-            changed.clear()
-            await changed.wait()
-        received = [consumer.received for consumer in consumers]
-        empty = True
-        try:
-            for consumer in consumers:
-                waiting = (await client.stats(consumer.queue)).oldest_age is not None
-                if waiting and not (await client.describe_queue(consumer.queue)).paused:
-                    consumer.wake()
-                    empty = False
-        except TRANSIENT as error:
-            await backoff.pause(error)
-            continue
-        if empty and received == [c.received for c in consumers if c.idle]:
-            return
-        await asyncio.sleep(0.02)
+def _log_failure(serving: asyncio.Task[None]) -> None:
+    """Its program would otherwise hear of it only when the block ends."""
+    if not serving.cancelled() and (error := serving.exception()):
+        logger.error("The worker has stopped", exc_info=error)
 
 
 @contextmanager

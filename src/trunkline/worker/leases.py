@@ -11,7 +11,10 @@ from typing import Any
 from trunkline.client import Client
 from trunkline.codec import MAX_BATCH_MESSAGES
 from trunkline.models import Message
+from trunkline.worker.connections_sync import Connections
+from trunkline.worker.deadlines import Deadlines
 from trunkline.worker.outcomes import logger
+from trunkline.worker.recovery import TRANSIENT
 
 OnLost = Callable[[list[Message[Any]]], None]
 
@@ -23,6 +26,7 @@ class _Batch:
     """Messages that were leased together, and so are renewed together."""
 
     seconds: float
+    renewed_at: float
     renew_at: float
     on_lost: OnLost
 
@@ -30,19 +34,22 @@ class _Batch:
 class Leases:
     """Renews each held lease once a third of it has passed, which leaves time to try again."""
 
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, dsn: str, deadlines: Deadlines, timeout: float) -> None:
+        self._timeout = timeout
         self._client = Client(dsn)
+        self._client._driver = self._connections = Connections(dsn, deadlines, timeout)
         self._held: dict[Message[Any], _Batch] = {}
         self._wake_at = 0.0
         self._changed = threading.Event()
         self._stopped = False
+        self._away = False
         threading.Thread(target=self._run, name="trunkline-leases", daemon=True).start()
 
     def hold(
         self, messages: list[Message[Any]], seconds: float, asked_at: float, on_lost: OnLost
     ) -> None:
         """Renew these until they are dropped. `on_lost` is called in the renewing thread."""
-        batch = _Batch(seconds, asked_at + seconds / 3, on_lost)
+        batch = _Batch(seconds, asked_at, asked_at + seconds / 3, on_lost)
         self._held.update(zip(messages, repeat(batch)))
         if batch.renew_at < self._wake_at:
             self._changed.set()
@@ -67,15 +74,24 @@ class Leases:
                 for message, batch in held.items():
                     if batch.renew_at <= now:
                         due[batch.on_lost, batch.seconds].append(message)
+                self._away = False
                 for (on_lost, seconds), messages in due.items():
-                    pause = seconds / 3 if self._renew(messages, seconds, on_lost) else seconds / 20
-                    for message in messages:
-                        held[message].renew_at = now + pause
+                    stale = self._renew(messages, seconds)
+                    for batch in {held[message] for message in messages}:
+                        batch.renew_at = now + seconds / (20 if stale is None else 3)
+                        batch.renewed_at = batch.renewed_at if stale is None else now
+                    if stale is None:  # past its end, a lease may be anyone's
+                        ended = monotonic() - seconds
+                        stale = [m for m in messages if held[m].renewed_at <= ended]
+                    self._lose(stale, on_lost)
                 self._wake_at = min((b.renew_at for b in set(held.values())), default=now + 1)
                 self._changed.wait(max(self._wake_at - monotonic(), _SHORTEST_PAUSE))
 
-    def _renew(self, messages: list[Message[Any]], seconds: float, on_lost: OnLost) -> bool:
-        """Returns whether the database answered."""
+    def _renew(self, messages: list[Message[Any]], seconds: float) -> list[Message[Any]] | None:
+        """Returns those that the database refused to renew, or None if it did not answer."""
+        if self._away:  # each queue would wait out the same silence
+            return None
+        self._connections.timeout = min(self._timeout, max(seconds / 3, 1))
         renewed: set[int] = set()
         try:
             for start in range(0, len(messages), MAX_BATCH_MESSAGES):
@@ -86,15 +102,18 @@ class Leases:
                     )
                 )
         except Exception as error:
-            logger.warning("Could not renew leases: %r", error)
-            return False
-        # A message that was settled meanwhile has a stale receipt too, but nothing is lost.
+            self._away = isinstance(error, TRANSIENT)
+            if not self._stopped:
+                logger.warning("Could not renew leases: %r", error)
+            return None
         newest = {message.id: message for message in messages}  # it may have been received twice
-        stale = [m for m in messages if m.id not in renewed or newest[m.id] is not m]
+        return [m for m in messages if m.id not in renewed or newest[m.id] is not m]
+
+    def _lose(self, stale: list[Message[Any]], on_lost: OnLost) -> None:
+        # A message that was settled meanwhile has a stale receipt too, but nothing is lost.
         lost = [m for m in stale if m in self._held and not (m._acked or m._maybe_acked)]
-        self.drop(lost)
+        self.drop(stale)
         for message in lost:
             message.lease_lost = True
         if lost and not self._stopped:
             on_lost(lost)
-        return True

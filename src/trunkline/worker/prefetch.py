@@ -17,7 +17,12 @@ class Prefetch:
         self._finished = 0.0  # these two fade, so they stand for about the last _HORIZON
         self._busy = 0.0
         self._body_bytes = 1.0
+        self._most = _MAX_MESSAGES
         self.size = 0
+
+    def allow(self, allowed: bool) -> None:
+        self._most = _MAX_MESSAGES if allowed else 0
+        self._resize()
 
     def forget(self) -> None:
         """The handler has slowed down, so what was observed no longer holds."""
@@ -41,4 +46,4 @@ class Prefetch:
         # A burst of slow runs that end together says little, so their length bounds it too.
         by_length = self._concurrency * _HORIZON * self._finished / max(self._busy, 1e-9)
         by_bytes = _MAX_BYTES / self._body_bytes
-        self.size = int(min(self._finished, by_length, by_bytes, _MAX_MESSAGES))
+        self.size = int(min(self._finished, by_length, by_bytes, self._most))

@@ -1,14 +1,41 @@
 """Riding out a database that is away."""
 
 import asyncio
+import math
+import os
 import random
+from typing import Any
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from trunkline.worker.outcomes import logger
 
 # Read-only is what a connection to the old primary says after a failover.
 TRANSIENT = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction, OSError)
+
+
+def connection_defaults(dsn: str, timeout: float) -> dict[str, Any]:
+    """libpq's settings to find the primary and notice a dead peer, less those the user set."""
+    seconds = min(math.ceil(timeout), 3600)
+    defaults = {
+        "target_session_attrs": "read-write",
+        "connect_timeout": min(seconds, 5),
+        "keepalives_idle": seconds,
+        "keepalives_interval": min(seconds, 5),
+        "tcp_user_timeout": 2000 * seconds,
+    }
+    given = set(conninfo_to_dict(dsn)) | {
+        option.keyword.decode()
+        for option in psycopg.pq.Conninfo.get_defaults()
+        if option.envvar and option.envvar.decode() in os.environ
+    }
+    return {name: value for name, value in defaults.items() if name not in given}
+
+
+def is_pooled(connection: psycopg.BaseConnection[Any]) -> bool:
+    """The driver prepares statements only when it has found no pooler."""
+    return connection.prepare_threshold is None
 
 
 class Backoff:

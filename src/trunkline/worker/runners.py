@@ -1,4 +1,4 @@
-"""Running one handler on the messages that are handed to it, in tasks or in threads."""
+"""Running one handler on the jobs in its tray, in tasks or in threads."""
 
 import asyncio
 import contextvars
@@ -6,94 +6,102 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
 from inspect import isawaitable
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 
-from trunkline.errors import InvalidBody
-from trunkline.models import UNDECODABLE, UNDECODED, Duration, Message, Queue
-from trunkline.worker.outcomes import Outcome, Reject, logger, outcome_of
-
-Handler = Callable[[Message[Any]], Any]
+from trunkline.worker.outcomes import outcome_of
+from trunkline.worker.registration import Registration
+from trunkline.worker.timeouts import Abandoned, HandlerTimeout, Timeouts
+from trunkline.worker.transactions import Transactions
+from trunkline.worker.tray import Messages, Tray
 
 _TIME_SLICE = 0.005  # for a task whose handler never awaits anything
-
-
-@dataclass(frozen=True)
-class Registration:
-    queue: Queue[Any] | str
-    handler: Handler
-    concurrency: int
-    lease: Duration | None
+_VOID_RECEIPT = -1
 
 
 class Runners(ABC):
-    """Takes messages from `waiting`, and puts each in `succeeded` or `failed`.
-
-    The three are deques, which threads may share. `on_progress` is called in the event loop once a
-    message finishes while at most `signal_below` wait, and then not until that is set again.
+    """`on_progress` is called in the event loop once a job finishes while at most `signal_below`
+    messages wait, and then not until that is set again.
     """
 
-    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
-        self.waiting: deque[Message[Any]] = deque()
-        self.succeeded: deque[Message[Any]] = deque()
-        self.failed: deque[Outcome] = deque()
+    def __init__(
+        self,
+        registration: Registration,
+        tray: Tray,
+        transactions: Transactions,
+        on_progress: Callable[[], None],
+    ) -> None:
         self.busy_seconds = 0.0
         self.signal_below = -1
-        self._handler = registration.handler
+        self._tray = tray
+        self._transactions = transactions
         self._concurrency = registration.concurrency
-        # A typed body is decoded first, so that a handler never starts on one of the wrong shape.
-        self._typed = isinstance(registration.queue, Queue) and registration.queue.type is not None
         self._on_progress = on_progress
         self._context = contextvars.copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._handler = handler = registration.handler
+        if registration.batch_size is not None:
+            self._handler = lambda job: handler(job.copy())  # the handler may change its list
+        self._timeouts = None
+        if registration.timeout is not None:
+            self._timeouts = timeouts = Timeouts(registration.timeout, self._time_out)
+            around = timeouts.around_async if registration.is_async else timeouts.around_sync
+            self._handler = around(self._handler)
+
+    @property
+    def stuck(self) -> int:
+        """How many runs timed out and have still not ended."""
+        return len(self._timeouts.stuck) if self._timeouts else 0
 
     @abstractmethod
     def start_waiting(self) -> None:
-        """Put idle capacity to work on `waiting`."""
+        """Put idle capacity to work on the tray."""
 
     @abstractmethod
-    def interrupt(self, messages: list[Message[Any]] | None) -> None:
+    def interrupt(self, messages: Messages | None) -> None:
         """Cancel the handlers of these messages, or all, if they can be cancelled."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def _abandon(self, runner: Any, messages: Messages) -> None:
+        """Stop counting a task or thread towards the concurrency, and end it if possible."""
 
-    def _next(self) -> Message[Any] | None:
-        """The next message that is still leased."""
-        while True:
-            try:
-                message = self.waiting.popleft()
-            except IndexError:
-                return None
-            if not message.lease_lost:
-                return message
-            self.failed.append(Outcome(message, "release"))
+    def close(self) -> None:
+        self._tray.waiting.clear()
+        if self._timeouts:
+            self._timeouts.close()
 
-    def _fail(self, message: Message[Any], error: BaseException) -> None:
-        if message._acked:
-            logger.warning("%r failed after its transaction committed", message, exc_info=error)
-            self.succeeded.append(message)
-        elif isinstance(error, InvalidBody) and message._body is UNDECODABLE:
-            self.failed.append(outcome_of(message, Reject(str(error))))
-        else:
-            self.failed.append(outcome_of(message, error))
+    def _time_out(self, runner: Any, job: Any) -> None:
+        """The tray gets the receipts and the handler loses them, so any late ack is refused."""
+        assert self._timeouts
+        messages = self._tray.messages_of(job)
+        for message in messages:
+            kept = copy(message)
+            message.receipt, message.lease_lost = _VOID_RECEIPT, True
+            # If its transaction is committing, the database decides which of the two counts.
+            kept._maybe_acked |= kept._acked
+            self._tray.failed.append(outcome_of(kept, HandlerTimeout(self._timeouts.seconds)))
+        self.busy_seconds += self._timeouts.seconds
+        self._abandon(runner, messages)
+        self.start_waiting()
+        self._on_progress()
 
 
 class TaskRunners(Runners):
-    """A task runs one message after another, because a task for each costs more than the queue."""
+    """A task runs one job after another, because a task for each costs more than the queue."""
 
-    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
-        super().__init__(registration, on_progress)
-        self._running: dict[asyncio.Task[Any], Message[Any] | None] = {}
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._running: dict[asyncio.Task[Any], Any] = {}  # each task's job, or None
         self._interrupted: set[asyncio.Task[Any]] = set()
         self._starting = 0
 
     def start_waiting(self) -> None:
         # Each new task starts up to two more, so a handler that never awaits gets few.
         for _ in range(2):
-            if len(self.waiting) > self._starting and len(self._running) < self._concurrency:
+            if len(self._running) < self._concurrency and self._tray.jobs() > self._starting:
                 self._starting += 1
                 self._running[asyncio.create_task(self._run(), context=self._context.copy())] = None
 
@@ -101,72 +109,82 @@ class TaskRunners(Runners):
         task = asyncio.current_task()
         assert task is not None
         self._starting -= 1
+        tray, waiting, running, handler = (
+            self._tray,
+            self._tray.waiting,
+            self._running,
+            self._handler,
+        )
         clean = contextvars.copy_context()
         started = yielded = perf_counter()
-        message = self._next()
+        job = tray.next()
         self.start_waiting()
         try:
-            while message is not None:
-                self._running[task] = message
+            while job is not None:
+                running[task] = job
                 try:
-                    if self._typed:
-                        message.body  # noqa: B018
-                    await self._handler(message)
+                    result = await handler(job)
                 except (KeyboardInterrupt, GeneratorExit):
                     raise
+                except Abandoned:
+                    return
                 except BaseException as error:
-                    if task in self._interrupted and not message._acked:
-                        self.failed.append(Outcome(message, "release"))
+                    if task in self._interrupted:
+                        tray.release(job)
                     else:
-                        self._fail(message, error)
+                        tray.fail(job, error)
                 else:
-                    self.succeeded.append(message)
-                message._body = UNDECODED  # or the collector walks every body that awaits its ack
+                    tray.succeed(job, result)
                 now = perf_counter()
                 self.busy_seconds += now - started
                 started = now
-                if len(self.waiting) <= self.signal_below:
+                if len(waiting) <= self.signal_below:
                     self.signal_below = -1
                     self._on_progress()
                 # What one handler did to its task or context must not reach the next.
                 if task.cancelling() or contextvars.copy_context() != clean:
                     break
-                if now - yielded > _TIME_SLICE and self.waiting:
-                    self._running[task] = None
+                if now - yielded > _TIME_SLICE and waiting:
+                    running[task] = None
                     await asyncio.sleep(0)
                     started = yielded = perf_counter()
-                message = self._next()
+                job = tray.next()
         finally:
-            del self._running[task]
+            running.pop(task, None)
             self._interrupted.discard(task)
         self._on_progress()
         self.start_waiting()
 
-    def interrupt(self, messages: list[Message[Any]] | None) -> None:
+    def interrupt(self, messages: Messages | None) -> None:
         chosen = None if messages is None else set(messages)
-        for task, message in self._running.items():
-            if message is not None and (chosen is None or message in chosen):
+        for task, job in self._running.items():
+            if job is None:
+                continue
+            if chosen is None or not chosen.isdisjoint(self._tray.messages_of(job)):
                 self._interrupted.add(task)
                 task.cancel()
 
+    def _abandon(self, runner: asyncio.Task[Any], messages: Messages) -> None:
+        del self._running[runner]
+        runner.cancel()
+
     def close(self) -> None:
-        self.waiting.clear()
+        super().close()
         self.interrupt(None)
 
 
 class ThreadRunners(Runners):
     """Daemon threads, so that a handler that never returns cannot keep the process from exiting."""
 
-    def __init__(self, registration: Registration, on_progress: Callable[[], None]) -> None:
-        super().__init__(registration, on_progress)
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._threads = 0
         self._idle: deque[None] = deque()
         self._orders: SimpleQueue[bool] = SimpleQueue()
         self._closed = False
 
     def start_waiting(self) -> None:
-        for _ in range(min(len(self.waiting), self._concurrency) - self._orders.qsize()):
+        for _ in range(min(self._tray.jobs(), self._concurrency) - self._orders.qsize()):
             if self._idle:
                 self._idle.pop()
             elif self._threads < self._concurrency:
@@ -177,22 +195,27 @@ class ThreadRunners(Runners):
             self._orders.put(True)
 
     def _run(self) -> None:
+        tray, waiting, context, handler = (
+            self._tray,
+            self._tray.waiting,
+            self._context,
+            self._handler,
+        )
         while self._orders.get():
-            while (message := self._next()) is not None:
+            while (job := tray.next()) is not None:
                 started = perf_counter()
                 try:
-                    if self._typed:
-                        message.body  # noqa: B018
-                    result = self._context.copy().run(self._handler, message)
+                    result = context.copy().run(handler, job)
                     if result is not None and isawaitable(result):
                         raise TypeError("the handler returned an awaitable: make it `async def`")
+                except Abandoned:
+                    return
                 except BaseException as error:  # SystemExit would end only this thread
-                    self._fail(message, error)
+                    tray.fail(job, error)
                 else:
-                    self.succeeded.append(message)
-                message._body = UNDECODED
+                    tray.succeed(job, result)
                 self.busy_seconds += perf_counter() - started
-                if len(self.waiting) <= self.signal_below:
+                if len(waiting) <= self.signal_below:
                     self.signal_below = -1
                     self._tell_loop(self._on_progress)
             self._idle.append(None)
@@ -206,11 +229,15 @@ class ThreadRunners(Runners):
         if not self._closed:
             self._loop.call_soon_threadsafe(callback)
 
-    def interrupt(self, messages: list[Message[Any]] | None) -> None:
+    def interrupt(self, messages: Messages | None) -> None:
         """A thread cannot be cancelled. Its handler can read `message.lease_lost`."""
 
+    def _abandon(self, runner: threading.Thread, messages: Messages) -> None:
+        self._threads -= 1
+        self._transactions.take_back(messages)
+
     def close(self) -> None:
+        super().close()
         self._closed = True
-        self.waiting.clear()
         for _ in range(self._threads):
             self._orders.put(False)

@@ -1,29 +1,46 @@
 """`Message.transaction()`, for async and sync handlers."""
 
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from typing import Any
 
+import psycopg
 from psycopg import AsyncConnection, Connection
 
-from trunkline.drivers.psycopg_async import AsyncOwnConnections
-from trunkline.drivers.psycopg_sync import OwnConnections
 from trunkline.models import Message
-from trunkline.worker import transaction_async, transaction_sync
+from trunkline.worker.deadlines import Deadlines, cut
+from trunkline.worker.registration import Settings
+from trunkline.worker.transaction_async import AsyncHandlerConnections
+from trunkline.worker.transaction_sync import HandlerConnections
 
 
 class Transactions:
-    """Handlers' own connections, apart from the worker's so that they cannot starve it."""
-
-    def __init__(self, dsn: str, limit: int) -> None:
-        self.for_tasks = AsyncOwnConnections(dsn, limit)
-        self.for_threads = OwnConnections(dsn, limit)
+    def __init__(self, dsn: str, deadlines: Deadlines, settings: Settings) -> None:
+        arguments = (dsn, deadlines, settings.database_timeout, settings.max_transactions)
+        self.for_tasks = AsyncHandlerConnections(*arguments)
+        self.for_threads = HandlerConnections(*arguments)
 
     def begin(self, message: Message[Any]) -> "MessageTransaction":
         return MessageTransaction(self, message)
 
+    def take_back(self, messages: Sequence[Message[Any]]) -> None:
+        """End the transactions of threads that were given up on, to free their locks and slots."""
+        lent = self.for_threads.lent
+        for connection, message in lent.copy().items():
+            if message in messages and lent.pop(connection, None) is not None:
+                self.for_threads.slots.release()
+                threading.Thread(target=_end, args=[connection], daemon=True).start()
+
     async def close(self) -> None:
         await self.for_tasks.close()
         self.for_threads.close()
+
+
+def _end(connection: Connection[Any]) -> None:
+    with suppress(psycopg.Error):
+        connection.cancel_safe(timeout=5)  # a server that is busy would not notice the cut
+    cut(connection)
 
 
 class MessageTransaction:
@@ -35,14 +52,14 @@ class MessageTransaction:
         self._message = message
 
     async def __aenter__(self) -> AsyncConnection[Any]:
-        self._in_task = transaction_async.acking(self._connections.for_tasks, self._message)
+        self._in_task = self._connections.for_tasks.acking(self._message)
         return await self._in_task.__aenter__()
 
     async def __aexit__(self, *exception: Any) -> None:
         await self._in_task.__aexit__(*exception)
 
     def __enter__(self) -> Connection[Any]:
-        self._in_thread = transaction_sync.acking(self._connections.for_threads, self._message)
+        self._in_thread = self._connections.for_threads.acking(self._message)
         return self._in_thread.__enter__()
 
     def __exit__(self, *exception: Any) -> None:

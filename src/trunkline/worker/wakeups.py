@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from time import monotonic
 
 from trunkline import calls
-from trunkline.drivers.psycopg_async import AsyncDriver
+from trunkline.worker.connections_async import AsyncConnections, run_script
 from trunkline.worker.consumer import Consumer
-from trunkline.worker.recovery import TRANSIENT, Backoff
+from trunkline.worker.outcomes import logger
+from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
 _LONGEST_FRUITLESS_PAUSE = 0.25
+_LISTEN = f"listen {calls.CHANNEL}".encode()
 
 
 @dataclass
@@ -27,8 +29,13 @@ class Wakeups:
     only for a moment, between busy spells, costs them nothing.
     """
 
-    def __init__(self, driver: AsyncDriver) -> None:
+    def __init__(
+        self, driver: AsyncConnections, listening: AsyncConnections, trusted: bool
+    ) -> None:
+        """`trusted` says that `listening` can LISTEN, even if it leads through a pooler."""
         self._driver = driver
+        self._listening = listening
+        self._trusted = trusted
         self._waits: dict[Consumer, _Wait] = {}
         self._by_queue: dict[str, Consumer] = {}
         self._changed = asyncio.Event()
@@ -61,16 +68,26 @@ class Wakeups:
         backoff = Backoff("listen for messages")
         while True:
             try:
-                async with self._driver.listen(calls.CHANNEL) as listener:
+                async with self._listening.session() as session:
+                    if is_pooled(session.connection) and not self._trusted:
+                        break
+                    await run_script(self._listening, session.connection, _LISTEN)
                     backoff.reset()
                     queues = list(self._by_queue)  # what was sent before now went unheard
                     while True:
                         for queue in queues:
                             if consumer := self._by_queue.get(queue):
                                 consumer.wake()
-                        queues = await listener.notifications(None)
+                        queues = await session.notifications(None)
             except TRANSIENT as error:
+                await self._listening.close()
                 await backoff.pause(error)
+        logger.warning(
+            "The DSN leads to a pooler, which cannot pass on notifications, so an idle worker "
+            "takes up to a second to see a message. Set listen_dsn to the server's own address."
+        )
+        await self._listening.close()
+        await asyncio.Event().wait()
 
     async def poll(self) -> None:
         backoff = Backoff("poll for messages")
@@ -101,7 +118,7 @@ class Wakeups:
         for consumer, wait in due.items():
             if now - wait.polled_at > calls.LAST_POLL * 1.2:
                 wait.announced_at = now
-            wait.polled_at = now
+            wait.polled_at = consumer.progress_at = now
             if wait.dry_at > now:
                 continue  # it fetched meanwhile, and has its own next poll
             # A sender that began before the announcement will not notify. Such senders thin out.

@@ -28,10 +28,10 @@ language sql as $$
 $$;
 
 -- Returns the first time, up to `horizon`, at which the queue may have a message to deliver.
-create or replace function trunkline._next_available(q trunkline.queue, horizon timestamptz)
-returns timestamptz language plpgsql as $$
+create or replace function trunkline._next_available(
+    q trunkline.queue, f trunkline.floor, horizon timestamptz
+) returns timestamptz language plpgsql as $$
 declare
-    f trunkline.floor := trunkline._floor(q);
     at timestamptz := clock_timestamp();
     soonest timestamptz;
 begin
@@ -50,9 +50,7 @@ begin
             order by m.due limit 1) e),
         (select h.due from trunkline.handover h
          where h.queue_id = q.id and h.due >= f.handovers_from order by h.due limit 1),
-        f.next_lapse,
-        -- A receive keeps the floor current, and so keeps this function cheap.
-        f.next_sweep
+        f.next_lapse
     ) into soonest;
     if q.rate_limit is not null then
         soonest := greatest(soonest, trunkline._rate_opens(q, at));
@@ -61,23 +59,35 @@ begin
 end $$;
 
 -- Asks for a notification on these queues for the next `within`, and returns those that may have a
--- message in that time, each with how soon. Takes no lease and no row lock.
+-- message in that time, each with how soon. Takes no lease, and waits for no lock.
 create or replace function trunkline.prepare_wait(
     queues text[], within interval default '1 second'
 ) returns table (queue text, ready_in interval) language plpgsql as $$
 declare
     horizon timestamptz := clock_timestamp() + trunkline._duration('within', within);
     q trunkline.queue;
+    f trunkline.floor;
     soonest timestamptz;
+    -- The bell is set for longer than was asked, so that frequent polls seldom write. The more
+    -- queues, the more that saves. Senders notify for as long after the consumer has found work.
+    spare interval := least(0.45 + 0.05 * trunkline._length('queues', queues), 5) * interval '1 s';
+    -- Each floor is due a sweep once a minute. A share of them to a call keeps every call short.
+    sweeps integer := 2 + cardinality(queues) / 30;
 begin
-    perform trunkline._length('queues', queues);
     foreach queue in array queues loop
         q := trunkline._queue(queue, 'consume');
         if coalesce(pg_sequence_last_value(q.bell), 0) < trunkline._microseconds(horizon) then
-            -- Half a second to spare, so that frequent polls seldom write.
-            perform setval(q.bell, trunkline._microseconds(horizon) + 500000);
+            perform setval(q.bell, trunkline._microseconds(horizon + spare));
         end if;
-        soonest := trunkline._next_available(q, horizon);
+        f := trunkline._floor(q);
+        soonest := trunkline._next_available(q, f, horizon);
+        if f.next_sweep <= clock_timestamp() and sweeps > 0 and not q.paused
+           and (soonest <= clock_timestamp()) is not true then
+            -- No receive is coming to keep this floor current, and so to keep this call cheap.
+            sweeps := sweeps - 1;
+            perform trunkline._raise_floor(q, f, null);
+            soonest := trunkline._next_available(q, trunkline._floor(q), horizon);
+        end if;
         if soonest is not null then
             ready_in := greatest(soonest, clock_timestamp()) - clock_timestamp();
             ready_in := greatest(ready_in, interval '0');

@@ -1,0 +1,43 @@
+-- Reporting dead letters, as for an alert. Each is handed out until someone marks it as reported,
+-- however it died and whoever was running then.
+
+-- Returns at most one dead letter of these queues that is not yet reported, and hands it to nobody
+-- else for `lease`. Locks that row, and skips those that others have locked.
+create or replace function trunkline.claim_dead_letter(
+    queues text[], lease interval default '1 minute'
+) returns table (
+    queue text, id bigint, body json, errors jsonb, reason text, attempt integer, headers jsonb,
+    key text, priority smallint, sent_at timestamptz, died_at timestamptz
+) language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    held interval := trunkline._duration('lease', lease);
+    q trunkline.queue;
+    place tid;
+begin
+    perform trunkline._length('queues', queues);
+    foreach queue in array queues loop
+        q := trunkline._queue(queue, 'consume');
+        select d.ctid into place from trunkline.dead_letter d
+        where d.queue_id = q.id and d.report_from <= at
+        order by d.report_from, d.id limit 1 for update skip locked;
+        if found then
+            return query
+            update trunkline.dead_letter d set report_from = at + held where d.ctid = place
+            returning q.name collate "default", d.id, d.body, d.errors, d.reason, d.attempt,
+                      d.headers, d.key collate "default", d.priority, d.sent_at, d.died_at;
+            return;
+        end if;
+    end loop;
+end $$;
+
+-- Marks a dead letter as reported. Returns false if it is gone, or was redriven and died again.
+create or replace function trunkline.mark_reported(queue text, id bigint, died_at timestamptz)
+returns boolean language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume');
+begin
+    update trunkline.dead_letter d set report_from = null
+    where d.queue_id = q.id and d.id = mark_reported.id and d.died_at = mark_reported.died_at;
+    return found;
+end $$;

@@ -1,0 +1,47 @@
+"""Keeping consumers in step with their queues' options in the database."""
+
+from datetime import timedelta
+
+from trunkline import calls
+from trunkline.drivers import Statement
+from trunkline.models import Queue
+from trunkline.records import QueueInfo
+from trunkline.worker.connections_async import AsyncConnections
+from trunkline.worker.consumer import Consumer
+from trunkline.worker.outcomes import logger
+
+_OPTIONS = Statement(
+    "select q.* from unnest($1::text[]) with ordinality u (name, n), "
+    f"lateral ({calls.select_record(QueueInfo).format('trunkline.list_queues(u.name)')}) q "
+    "order by u.n",
+    ("text[]",),
+)
+
+
+async def read_options(connections: AsyncConnections, consumers: list[Consumer]) -> list[QueueInfo]:
+    rows = await connections.run(_OPTIONS, [[consumer.queue for consumer in consumers]])
+    infos = [QueueInfo(*row) for row in rows]
+    for consumer, info in zip(consumers, infos, strict=True):
+        consumer.configure(info)
+    return infos
+
+
+def warn_of_differences(queue: Queue[object] | str, info: QueueInfo) -> None:
+    declared = calls.queue_options(queue.options) if isinstance(queue, Queue) else {}
+    for name, value in declared.items():
+        wanted, actual = _plain(value), _plain(getattr(info, name))
+        if wanted != actual:
+            logger.warning(
+                "Queue %r is declared with %s=%r, but the database has %r, which applies. "
+                "create_queue() sets the declared options.",
+                *(info.name, name, wanted, actual),
+            )
+
+
+def _plain(value: object) -> object:
+    """A value that compares equal whether it was given in Python or read from the database."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, float):
+        return round(value, 6)
+    return None if value is calls.NULL else value
