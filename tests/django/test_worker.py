@@ -44,17 +44,26 @@ def test_connections_last_as_they_would_for_requests(project, sql, done, max_age
     assert process.returncode == 0
 
 
-def test_mistakes_get_one_line(project, sql):
+def test_supervised_processes_run_tasks_inside_the_workers_hooks(project, sql, done):
+    calls = [{"task": "shop.tasks.note", "args": [1]}, {"task": "shop.tasks.fail", "args": [9]}]
+    sql.client.send_batch("default", calls)
+    project.work("shop.jobs:wrapped", "--processes=2")
+    assert set(done()) == {"before", 1, "2 of default died"}
+    assert len(done()) == 3
+
+
+def test_mistakes_are_named(project, sql):
     sql.client.drop_queue("mail")
     for arguments, words in [
         (["shop.nope:app"], "Cannot load shop.nope:app"),
         (["shop.jobs:once"], "not a Worker"),
         (["--queue=nope"], "'nope' is not in the QUEUES"),
-        (["--no-tasks"], "nothing to run"),
+        (["--no-tasks", "--processes=1"], "nothing to run"),
         ([], "migrate"),
     ]:
-        [line] = project.work(*arguments, code=1).splitlines()
-        assert words in line
+        output = project.work(*arguments, code=1)
+        assert words in output.splitlines()[-1]
+        assert "Traceback" not in output
 
 
 def test_the_dsn_carries_the_options_and_the_role(dsn, admin_dsn):

@@ -104,6 +104,8 @@ class TrunklineBackend(BaseTaskBackend):
 
     def import_tasks(self) -> None:
         autodiscover_modules("tasks")
+        if urls := getattr(settings, "ROOT_URLCONF", None):  # views import what they enqueue
+            import_module(urls)
         for module in self.options.get("MODULES", ()):
             import_module(module)
 

@@ -1,9 +1,9 @@
 """Fit a Worker to a Django project: its database, its tasks and its care of connections."""
 
-from collections.abc import Callable, Collection
+from asyncio import _get_running_loop
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import wraps
-from inspect import iscoroutinefunction
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -15,6 +15,7 @@ from trunkline.django.backends import task_backends_on
 from trunkline.drivers.refusals import not_postgresql
 from trunkline.errors import InvalidArgument
 from trunkline.worker import Worker
+from trunkline.worker.registration import is_async
 
 
 def dsn_of(database: str = DEFAULT_DB_ALIAS) -> str:
@@ -39,7 +40,7 @@ def prepare(
 ) -> Worker:
     """Add the Tasks queues named, by default all, and treat each message as Django does a request.
 
-    Call it once, after the last handler is registered.
+    Call it once, after the last handler and hook are registered.
     """
     if app.dsn is None:
         app.dsn = dsn_of(database)
@@ -52,29 +53,41 @@ def prepare(
         backend = backends[name]
         backend.import_tasks()
         app.handler(backend.declared[name], concurrency=concurrency)(backend.run)
+    hooks = app._hooks
+    hooks.middleware.insert(0, _around_threads)  # outermost, as other middleware may use `atomic()`
+    hooks.dead_letter[:] = [
+        _in_task(hook) if is_async(hook) else _as_request()(hook) for hook in hooks.dead_letter
+    ]
     for name, registration in app._registrations.items():
-        app._registrations[name] = replace(registration, handler=_as_request(registration.handler))
+        if registration.is_async:
+            app._registrations[name] = replace(registration, handler=_in_task(registration.handler))
     return app
 
 
-def _as_request(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @wraps(handler)
-    def in_thread(message: Any) -> Any:
-        reset_queries()
+@contextmanager
+def _as_request() -> Iterator[None]:
+    reset_queries()
+    close_old_connections()
+    try:
+        yield
+    finally:
         close_old_connections()
-        try:
-            return handler(message)
-        finally:
-            close_old_connections()
 
-    @wraps(handler)
-    async def in_task(message: Any) -> Any:
-        # As under ASGI, the ORM gets a thread that ends with the message. No connection can stay.
+
+def _around_threads(_job: object) -> Iterator[None]:
+    """Plain middleware wraps async handlers too, but the event loop has no connections."""
+    with nullcontext() if _get_running_loop() else _as_request():
+        yield
+
+
+def _in_task(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As under ASGI, the ORM gets a thread that ends with the call, so no connection can stay."""
+
+    async def wrapped(*arguments: Any) -> Any:
         async with ThreadSensitiveContext():
             try:
-                return await handler(message)
+                return await function(*arguments)
             finally:
                 await sync_to_async(connections.close_all)()
 
-    is_async = iscoroutinefunction(handler) or iscoroutinefunction(type(handler).__call__)
-    return in_task if is_async else in_thread
+    return wrapped

@@ -21,3 +21,18 @@ app.handler("q")(once)
 @app.handler("async")
 async def once_async(message):
     await sync_to_async(once)(message)
+
+
+wrapped = Worker()
+
+
+@wrapped.middleware
+def in_one_transaction(message):
+    with transaction.atomic():
+        write("before")
+        yield
+
+
+@wrapped.on_dead_letter
+def note_death(queue, letter):
+    write(f"{letter.id} of {queue} died")

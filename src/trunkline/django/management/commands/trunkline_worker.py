@@ -1,18 +1,20 @@
 """`manage.py trunkline_worker`: run the project's tasks, and a Worker's handlers."""
 
-import asyncio
 import logging
 from argparse import ArgumentParser
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import django
 import psycopg
+from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.module_loading import import_string
 
 from trunkline.django.worker import prepare
-from trunkline.errors import QueueNotFound, SchemaMissing, TrunklineError
+from trunkline.errors import InvalidArgument, QueueNotFound, SchemaMissing, TrunklineError
+from trunkline.supervisor import serve
 from trunkline.worker import Worker
 
 
@@ -27,29 +29,25 @@ class Command(BaseCommand):
         tasks("--no-tasks", action="store_const", const=[], dest="queue", help="Run no tasks.")
         add("--concurrency", type=int, default=4, help="Threads for each Tasks queue. Default: 4.")
         add("--database", default=DEFAULT_DB_ALIAS, choices=tuple(connections), help="Its alias.")
+        add("--processes", type=int, help="Supervise this many processes.")
+        add("--reload", action="store_true", help="Restart when a .py file changes.")
+        add("--health-port", type=int, help="Serve a health check over HTTP.")
+        add("--health-host", default="127.0.0.1", help="The address of the health check.")
         add("--until-empty", action="store_true", help="Exit once no message is available.")
 
     def handle(self, *_: Any, **options: Any) -> None:
-        logger = logging.getLogger("trunkline")
-        if not logger.hasHandlers():  # LOGGING says nothing of it
-            logger.addHandler(logging.StreamHandler())
-            logger.setLevel(logging.INFO if options["verbosity"] else logging.WARNING)
-        app = _load(options["app"]) if options["app"] else Worker()
+        _log_to_stderr(options["verbosity"])
+        connections.close_all()  # any that the checks opened would idle for good
+        needed = {name: options[name] for name in ("verbosity", "database", "concurrency")}
+        port = options["health_port"]
         try:
-            prepare(
-                app,
-                database=options["database"],
-                task_queues=options["queue"],
-                concurrency=options["concurrency"],
+            serve(
+                partial(_load, options["app"], task_queues=options["queue"], **needed),
+                processes=options["processes"],
+                reload=options["reload"],
+                until_empty=options["until_empty"],
+                health_address=None if port is None else (options["health_host"], port),
             )
-            if not app._registrations:
-                raise CommandError(
-                    "There is nothing to run. Name a Worker as MODULE:APP, or set a BACKEND in "
-                    "TASKS to trunkline.django.tasks.TrunklineBackend."
-                )
-            connections.close_all()  # any that the checks opened would idle for good
-            with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
-                asyncio.run(app.run(until_empty=options["until_empty"]))
         except SchemaMissing as error:
             raise CommandError("Trunkline is not installed. Run `manage.py migrate`.") from error
         except QueueNotFound as error:
@@ -58,11 +56,26 @@ class Command(BaseCommand):
             raise CommandError(error) from error
 
 
-def _load(target: str) -> Worker:
+def _log_to_stderr(verbosity: int) -> None:
+    logger = logging.getLogger("trunkline")
+    if not logger.hasHandlers():  # LOGGING says nothing of it
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO if verbosity else logging.WARNING)
+
+
+def _load(target: str | None, verbosity: int, **options: Any) -> Worker:
+    if not apps.ready:  # in a supervised process
+        django.setup()
+        _log_to_stderr(verbosity)
     try:
-        app = import_string(target.replace(":", "."))
+        app = import_string(target.replace(":", ".")) if target else Worker()
     except ImportError as error:
-        raise CommandError(f"Cannot load {target}: {error}") from error
+        raise InvalidArgument(f"Cannot load {target}: {error}") from error
     if not isinstance(app, Worker):
-        raise CommandError(f"{target} is of type {type(app).__name__}, and not a Worker.")
+        raise InvalidArgument(f"{target} is of type {type(app).__name__}, and not a Worker.")
+    if not prepare(app, **options)._registrations:
+        raise InvalidArgument(
+            "There is nothing to run. Name a Worker as MODULE:APP, or set a BACKEND in "
+            "TASKS to trunkline.django.tasks.TrunklineBackend."
+        )
     return app
