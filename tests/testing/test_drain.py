@@ -6,10 +6,11 @@ import logging
 import pytest
 
 from trunkline import InvalidArgument, InvalidBody, Queue, QueueNotFound, Reject, Retry, Worker
+from trunkline.worker.timeouts import HandlerTimeout
 
 
 def worker(handler, queue="q", dsn=None):
-    app = Worker(dsn)
+    app = Worker(dsn, listen_dsn=dsn)
     app.handler(queue)(handler)
     return app
 
@@ -24,6 +25,7 @@ async def divide_in_a_task(msg):
 
 def test_it_follows_a_chain_on_the_test_database_whatever_the_worker_names(harness, empty_dsn):
     def count_down(msg):
+        assert (app.dsn, app.listen_dsn) == (harness.dsn, None)
         if msg.body:
             harness.client.send("q", msg.body - 1)
 
@@ -31,7 +33,7 @@ def test_it_follows_a_chain_on_the_test_database_whatever_the_worker_names(harne
     harness.client.send("q", 2)
     assert harness.drain(app) == []
     assert [message.body for message in harness.sent("q")] == [2, 1, 0]
-    assert (harness.client.peek("q"), app.dsn) == ([], empty_dsn)
+    assert (harness.client.peek("q"), app.dsn, app.listen_dsn) == ([], empty_dsn, empty_dsn)
 
 
 @pytest.mark.parametrize("handler", [divide, divide_in_a_task])
@@ -70,6 +72,26 @@ def test_retry_and_reject_are_outcomes_but_a_body_of_the_wrong_type_is_an_error(
     with pytest.raises(InvalidBody, match="In 'q', message 3 cannot be decoded"):
         harness.drain(app)
     assert harness.drain(app) == []
+
+
+def test_timeouts_batches_and_hooks_hide_nothing_either(harness):
+    app = Worker()
+    for queue in ("slow", "batch", "dead"):
+        harness.client.create_queue(queue, backoff=60)
+        harness.client.send(queue, 1)
+
+    @app.handler("slow", timeout=0.05)
+    async def hang(msg):
+        await asyncio.Event().wait()
+
+    @app.handler("dead")
+    def reject(msg):
+        raise Reject
+
+    app.batch_handler("batch")(lambda messages: {messages[0]: KeyError()})
+    app.on_dead_letter(lambda queue, letter: 1 / 0)
+    errors = harness.drain(app, raise_errors=False)
+    assert set(map(type, errors)) == {HandlerTimeout, KeyError, ZeroDivisionError}
 
 
 def test_async_handlers_share_the_tests_event_loop(harness):

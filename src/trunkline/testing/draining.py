@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from trunkline.worker import Worker
 from trunkline.worker.outcomes import logger
 
+_GRACE = 1.0  # for the other handlers, once a drain has failed
 _OnError = Callable[[BaseException, str], None]
 
 
@@ -42,13 +44,12 @@ def _collecting(on_error: _OnError) -> Iterator[None]:
 @contextmanager
 def _redirected(app: Worker, dsn: str) -> Iterator[None]:
     """The worker's own addresses may be those of a database that matters."""
-    own = dict(vars(app))
-    changes = {"dsn": dsn, "_grace": 1}
-    vars(app).update(changes)
+    own = app.dsn, app.listen_dsn, app.settings
+    app.dsn, app.listen_dsn, app.settings = dsn, None, replace(app.settings, grace=_GRACE)
     try:
         yield
     finally:
-        vars(app).update({name: own[name] for name in changes})
+        app.dsn, app.listen_dsn, app.settings = own
 
 
 async def run_until_empty(
