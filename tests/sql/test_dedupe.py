@@ -198,3 +198,24 @@ def test_a_receiver_does_not_wait_for_the_sender_who_follows_an_expired_twin(sql
     sql.client.send("q", "unrelated")
     connect().begin().client.send("q", "new", dedupe="d")
     assert ids(sql.begin().client.receive("q")) == [2]
+
+
+def test_replacing_many_keys_does_not_use_up_the_servers_locks(sql):
+    replace = """select trunkline.send('q', '1', dedupe => n::text, replace => true)
+                 from generate_series(1, 300) n"""
+    sql.begin()
+    assert sql.column(replace) == sql.column(replace) == list(range(1, 301))
+    assert sql.value("select count(*) from pg_locks where pid = pg_backend_pid()") < 100
+
+
+def test_two_open_replacements_of_a_waiting_message_leave_one(sql, connect):
+    sql.client.send("q", "old", dedupe="d")
+    first, second = connect().begin(), connect().begin()
+    first.client.send("q", "newer", dedupe="d", replace=True)
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(second.client.send, "q", "newest", dedupe="d", replace=True)
+        sql.wait_until_blocked(second)
+        first.commit()
+        assert sent.result() == 1
+    second.commit()
+    assert bodies(sql.client) == ["newest"]

@@ -78,6 +78,18 @@ begin
     return found;
 end $$;
 
+-- Waits for any open transaction that has called it for the same key. The lock is an index entry
+-- for a row that nobody will ever see. Advisory locks would run out after some thousands of keys.
+create or replace function trunkline._lock_replacements(q trunkline.queue, dedupe_key text)
+returns void language plpgsql as $$
+declare
+    place tid;
+begin
+    insert into trunkline.dedupe as d (queue_id, key, id) values (-q.id, dedupe_key, 0)
+    returning d.ctid into place;
+    delete from trunkline.dedupe d where d.ctid = place;
+end $$;
+
 -- Sends one message with a dedupe key, and returns its id or its twin's. When `replacing`, a twin
 -- that waits gets the new body. If a consumer has the twin, the new body must still be seen, so it
 -- goes out as a new message that takes the key over.
@@ -94,7 +106,7 @@ begin
         perform trunkline._refuse('dedupe', 'given when replace is true', null);
     elsif replacing then
         -- Replacements wait for each other here, so a locked row below is a consumer's.
-        perform pg_advisory_xact_lock(hashtextextended('trunkline.replace ' || dedupe_key, q.id));
+        perform trunkline._lock_replacements(q, dedupe_key);
     end if;
     loop
         select * into ids, drawn from trunkline._deduplicate(q, array[dedupe_key], place.expires_at);
