@@ -128,6 +128,7 @@ def test_bad_names(check):
 
 def test_null_negative_and_endless_durations(check):
     check("TL002", with_each(DURATIONS, ["null", "'-1 microsecond'", "'1000 years'"]))
+    check("TL002", with_each(DURATIONS, ["'-1 year 361 days'"]))  # compares as a day, yet is less
     optional = {"ttl": DURATIONS["delay"][:4], "retention": ["configure_queue('q'"]}
     check("TL002", with_each(optional, ["'-1s'", "'1000 years'"]))
 
@@ -168,6 +169,7 @@ def test_bad_send_options(check):
         "key => ''": "key",
         "key => repeat('k', 1025)": "key",
         "deliver_at => 'infinity'": "deliver_at",
+        "deliver_at => '20000-01-01'": "deliver_at",
         "deliver_at => now(), delay => '1s'": "deliver_at",
     }
     calls = DURATIONS["delay"][:4]

@@ -52,7 +52,7 @@ language sql immutable as $$ select '{-9223372036854775807}'::bigint[] $$;
 create or replace function trunkline._duration(argument text, given interval) returns interval
 language plpgsql immutable as $$
 begin
-    if given is null or given not between interval '0' and interval '100 years' then
+    if given is null or date_part('epoch', given) not between 0 and 3155760000 then
         perform trunkline._refuse(argument, 'a duration from 0 to 100 years', given::text);
     end if;
     return make_interval(secs => date_part('epoch', given));

@@ -60,8 +60,9 @@ begin
         perform trunkline._refuse('priority', 'from -2 (last) to 2 (first)', priority::text);
     elsif deliver_at is not null and delay <> interval '0' then
         perform trunkline._refuse('delay', 'left out when deliver_at is given', delay::text);
-    elsif not isfinite(deliver_at) then
-        perform trunkline._refuse('deliver_at', 'a finite time', deliver_at::text);
+    elsif not isfinite(deliver_at) or deliver_at > '9999-12-31 00:00 UTC' then
+        -- A later one overflows many clients' dates, and would fail every peek that meets it.
+        perform trunkline._refuse('deliver_at', 'a finite time up to 9999-12-31', deliver_at::text);
     end if;
     due := greatest(sent_at + trunkline._duration('delay', delay), deliver_at);
     if ttl is not null then
