@@ -274,6 +274,21 @@ def test_keyed_cost_does_not_follow_the_backlog(sql, keys):
     assert_flat(load.send, load.measure)
 
 
+@pytest.mark.parametrize("interleave", [False, True])
+def test_a_batch_of_runs_does_not_read_the_tails_that_it_leaves(sql, interleave):
+    load = Load(sql, keys=100)
+    costs = []
+    for count in (400, 10_000):
+        load.send(count)
+        load.client.ack_batch(load.receive(200, interleave=interleave))
+        with sql.connection.transaction():
+            before = load.buffers()
+            messages = load.receive(200, interleave=interleave)
+            costs.append(load.buffers() - before)
+        assert len(load.client.ack_batch(messages)) == 200
+    assert costs[1] < 1.5 * costs[0]
+
+
 @key_counts
 def test_the_dead_rows_of_some_keys_cost_other_keys_nothing(sql, connect, keys):
     load = Load(sql)

@@ -1,0 +1,95 @@
+-- Runs: several consecutive messages of one key, leased together. See keys.sql for whose turn it is.
+
+-- Returns how many of these messages it takes to fill `room`, if each brings its key's run, or one
+-- more than there are if they cannot. Reads no run past the one that fills it.
+create or replace function trunkline._heads_to_fill(
+    q trunkline.queue, heads tid[], room integer, per_key integer
+) returns integer language plpgsql as $$
+begin
+    return coalesce((
+        select s.n from (
+            select row_number() over so_far as n,
+                   sum(greatest(1, (
+                       select count(*) from (
+                           select from trunkline.message m
+                           where m.queue_id = q.id and m.store = q.store and m.key = h.key
+                             and m.id >= h.id
+                           order by m.id limit least(per_key, room)) r
+                   ))) over so_far as filled
+            from (select c.id, c.key from trunkline.message c
+                  where c.store = q.store and c.ctid = any(heads)
+                  order by c.priority desc, c.id limit room - 1) h
+            window so_far as (rows unbounded preceding)) s
+        where s.filled >= room limit 1), least(cardinality(heads) + 1, room));
+end $$;
+
+-- Returns up to `depth` messages that directly follow each of `heads` in its key, with their slots.
+-- A run ends before a message that is not due, is dying, fails the filter or has another priority.
+create or replace function trunkline._followers(
+    q trunkline.queue, heads tid[], depth integer, at timestamptz,
+    body_filter jsonb, headers_filter jsonb
+) returns table (head bigint, priority smallint, place tid, slot bigint) language sql stable as $$
+    select c.id, c.priority, r.ctid, r.slot
+    from trunkline.message c, lateral (
+        select n.ctid, 1 + row_number() over run as slot, bool_and(n.fit) over run as fit
+        from (select m.id, m.ctid,
+                     m.due <= at and m.priority = c.priority
+                     and trunkline._death(q, m.attempt, m.expires_at, at) is null
+                     and trunkline._matches(
+                         m.body, m.body_jsonb, m.headers, body_filter, headers_filter) as fit
+              from trunkline.message m
+              where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.id > c.id
+                and (not q.dead_letters_block_key or m.id < coalesce((
+                    select d.id from trunkline.dead_letter d
+                    where d.queue_id = q.id and d.key = c.key order by d.key, d.id limit 1),
+                    m.id + 1))
+              order by m.id limit depth) n
+        window run as (order by n.id)) r
+    where c.store = q.store and c.ctid = any(heads) and r.fit
+$$;
+
+-- Leases up to `room` followers of the leased `heads`, and returns where they now are. A run also
+-- ends before a message that is locked. Runs fill one after another, or all in step if `interleave`.
+create or replace function trunkline._lease_runs(
+    q trunkline.queue, heads tid[], room integer, per_key integer, interleave boolean,
+    body_filter jsonb, headers_filter jsonb, lease interval, consumer text
+) returns tid[] language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    longest integer := least(per_key - 1, room);
+    depth integer := longest;
+    runs record;
+    leased tid[] := '{}';
+begin
+    if interleave and cardinality(heads) > 1 then
+        -- Start from an even share, and look further only while short runs leave room.
+        depth := least(longest, ceil(room::numeric / cardinality(heads)));
+        while depth < longest and (
+            select count(*) < room and max(f.slot) > depth
+            from trunkline._followers(q, heads, depth, at, body_filter, headers_filter) f
+        ) loop
+            depth := least(longest, 2 * depth);
+        end loop;
+    end if;
+
+    for runs in
+        with wanted as (
+            select * from trunkline._followers(q, heads, depth, at, body_filter, headers_filter) f
+            order by case when interleave then f.slot end, f.priority desc, f.head, f.slot
+            limit room
+        ), locked as (
+            select w.place, w.slot,
+                   bool_and(l.ctid is not null)
+                       over (partition by w.head order by w.slot) as unbroken
+            from wanted w left join lateral (
+                select m.ctid from trunkline.message m
+                where m.store = q.store and m.ctid = w.place
+                for update skip locked) l on l.ctid = w.place
+        )
+        select l.slot::integer, array_agg(l.place) as places
+        from locked l where l.unbroken group by 1
+    loop
+        leased := leased || trunkline._lease_timed(q, runs.places, lease, consumer, runs.slot);
+    end loop;
+    return leased;
+end $$;
