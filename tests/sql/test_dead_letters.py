@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import ids
+from tests.support import ids, wait_for
+from trunkline.errors import InvalidArgument
 
 
 def history(letter):
@@ -158,3 +159,15 @@ def test_dead_letters_stay_home_once_their_queue_is_dropped(sql):
     sql.client.drop_queue("morgue")
     kill(sql.client, "a")
     assert ids(sql.client.dead_letters("q")) == [1]
+
+
+def test_two_open_changes_cannot_make_a_circle(sql, connect):
+    sql.client.create_queue("other")
+    first, second = connect().begin(), connect().begin()
+    first.client.configure_queue("q", dead_letter_queue="other")
+    with ThreadPoolExecutor() as pool:
+        closing = pool.submit(second.client.configure_queue, "other", dead_letter_queue="q")
+        wait_for(lambda: closing.done() or sql.value("select pg_blocking_pids(%s)", second.pid))
+        first.commit()
+        with pytest.raises(InvalidArgument, match="lead back"):
+            closing.result()

@@ -237,3 +237,21 @@ def test_a_redriven_message_waits_for_the_keys_holder_and_then_goes_first(sql):
     assert client.receive("q", 9) == []
     client.ack(held)
     assert ids(client.receive("q", 9)) == [1]
+
+
+def test_a_key_that_is_blocked_while_the_option_is_being_lifted_moves_on(sql, connect):
+    client = sql.client
+    client.configure_queue("q", dead_letters_block_key=True)
+    send(client, "aa")
+    migration = connect().begin()
+    migration.client.configure_queue("q", dead_letters_block_key=False)
+    client.reject_batch(client.receive("q"))
+    for _ in range(3):
+        assert client.receive("q") == []
+    migration.commit()
+    assert ids(client.receive("q")) == [2]
+
+
+def test_runs_in_step_fill_the_batch_from_the_one_key_that_is_long(sql):
+    sql.client.send_batch("q", range(44), keys=list("abcd" + "a" * 40))
+    assert ids(sql.client.receive("q", 30, per_key=30, interleave=True)) == list(range(1, 31))

@@ -72,6 +72,23 @@ begin
     return result.promoted;
 end $$;
 
+-- Returns the keys of a queue's dead letters.
+create or replace function trunkline._dead_keys(q trunkline.queue) returns text[]
+language sql stable as $$
+    select array(select d.key from trunkline.dead_letter d
+                 where d.queue_id = q.id and d.key is not null)
+$$;
+
+-- To be called when dead letters stop blocking their keys. More may die before that commits, so it
+-- also leaves a handover with a null key, which stands for the keys of all dead letters.
+create or replace function trunkline._unblock_keys(q trunkline.queue) returns void
+language plpgsql as $$
+begin
+    perform trunkline._pass_turn(q, trunkline._dead_keys(q));
+    insert into trunkline.handover (queue_id, due, keys)
+    values (q.id, trunkline._writer_clock(), array[null]);
+end $$;
+
 -- Looks again at the keys in the queue's handovers, and deletes those. The caller's own must wait
 -- until it has committed.
 create or replace function trunkline._take_handovers(q trunkline.queue, since timestamptz)
@@ -88,6 +105,14 @@ begin
     )
     select array_agg(k) into waiting from taken t, unnest(t.keys) k;
     if waiting is not null then
+        if q.dead_letters_block_key or num_nulls(variadic waiting) > 0 then
+            -- The option may have been lifted since the caller read it. See _unblock_keys.
+            q.dead_letters_block_key := (
+                select t.dead_letters_block_key from trunkline.queue t where t.id = q.id);
+            if num_nulls(variadic waiting) > 0 then
+                waiting := waiting || trunkline._dead_keys(q);
+            end if;
+        end if;
         waiting := (trunkline._promote(q, waiting)).missed;
     end if;
     if waiting is not null then

@@ -19,11 +19,13 @@ returns interval language sql immutable as $$
 $$;
 
 -- Returns the id of the queue that will take q's dead letters, unless they would come back to q.
+-- Waits for any open transaction that has named one, since the two could close a circle.
 create or replace function trunkline._dead_letter_target(q trunkline.queue, target_name text)
 returns integer language plpgsql as $$
 declare
     target integer := (trunkline._queue(target_name)).id;
 begin
+    perform pg_advisory_xact_lock(hashtextextended('trunkline.dead_letter_queue', 0));
     if exists (
         with recursive chain (id) as (
             select target
@@ -103,8 +105,7 @@ begin
     where t.id = q.id;
 
     if was.dead_letters_block_key and not q.dead_letters_block_key then
-        perform trunkline._pass_turn(q, array(
-            select d.key from trunkline.dead_letter d where d.queue_id = q.id and d.key is not null));
+        perform trunkline._unblock_keys(q);
     end if;
     if was.max_leased is null and q.max_leased is not null then
         perform trunkline._count_leases(q);
