@@ -54,14 +54,15 @@ def processing(work: Message[Any] | list[Message[Any]]) -> Iterator[None]:
         propagate.extract({name: v for name, v in message.headers.items() if isinstance(v, str)})
         for message in messages
     ]
-    sends = dict.fromkeys(trace.get_current_span(each).get_span_context() for each in contexts)
+    spans = [trace.get_current_span(each).get_span_context() for each in contexts]
+    sends = {(span.trace_id, span.span_id): span for span in spans if span.is_valid}
     details: dict[str, Any]
     if isinstance(work, list):
         parent, details = propagate.extract({}), {"messaging.batch.message_count": len(work)}
     else:
         parent, details = contexts[0], {"messaging.message.id": str(work.id)}
         details["messaging.trunkline.message.attempt"] = work.attempt
-    links = [trace.Link(send) for send in sends if send.is_valid]
+    links = [trace.Link(send) for send in sends.values()]
     how = {"kind": trace.SpanKind.CONSUMER, "links": links}
     with _within(parent), _span("process", "process", messages[0].queue, details, **how):
         yield

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -13,6 +14,7 @@ import pytest
 
 from tests.cli.commands import TRUNKLINE
 from tests.support import wait_for
+from tests.worker.proxy import Proxy
 from trunkline import Worker
 
 
@@ -75,12 +77,12 @@ def drain(app, start):
 class WorkerProcess(subprocess.Popen):
     """`trunkline worker` on jobs.py. Its handlers wait until the test calls `let_finish`."""
 
-    def __init__(self, name, dsn, directory):
+    def __init__(self, name, dsn, directory, options, cwd):
         self._directory = directory
         with (directory / "out").open("w") as output:
             super().__init__(
-                [*TRUNKLINE, "worker", f"jobs:{name}", "--dsn", dsn],
-                cwd=Path(__file__).parent,
+                [*TRUNKLINE, "worker", f"jobs:{name}", "--dsn", dsn, *options],
+                cwd=cwd,
                 env=os.environ | {"GATE": directory / "gate"},
                 stdout=output,
                 stderr=output,
@@ -95,18 +97,30 @@ class WorkerProcess(subprocess.Popen):
     def wait_for(self, text):
         wait_for(lambda: text in self.output)
 
+    @property
+    def children(self):
+        """The processes that it has started, if it supervises."""
+        return [int(pid) for pid in re.findall(r"Started process (\d+)", self.output)]
+
     def let_finish(self):
         (self._directory / "gate").touch()
+
+
+@pytest.fixture
+def proxy(dsn):
+    with Proxy(dsn) as opened:
+        yield opened
 
 
 @pytest.fixture
 def spawn(dsn, sql, tmp_path_factory):
     with ExitStack() as stack:
 
-        def spawn(name):
-            process = WorkerProcess(name, dsn, tmp_path_factory.mktemp("worker"))
+        def spawn(name, *options, dsn=dsn, cwd=Path(__file__).parent):
+            process = WorkerProcess(name, dsn, tmp_path_factory.mktemp("worker"), options, cwd)
             stack.enter_context(process)
             stack.callback(process.kill)
+            stack.callback(process.let_finish)  # so that its children need not wait out the grace
             return process
 
         yield spawn

@@ -1,7 +1,11 @@
 """The workers that tests run as processes. Each handler waits for the file that GATE names."""
 
 import asyncio
+import ctypes
+import multiprocessing
 import os
+import signal
+import threading
 import time
 from pathlib import Path
 
@@ -26,6 +30,42 @@ async def blocking(message):
     sleeping(message)
 
 
+async def blocking_in_c(message):
+    """Locks a mutex twice. No signal interrupts that, and PyDLL keeps the GIL too."""
+    libc = {"released": ctypes.CDLL, "held": ctypes.PyDLL}[message.body](None)
+    mutex = ctypes.create_string_buffer(64)
+    libc.pthread_mutex_lock(mutex)
+    print(f"started {message.id}", flush=True)
+    libc.pthread_mutex_lock(mutex)
+
+
+async def leaving_a_thread(message):
+    print(f"started {message.id}", flush=True)
+    await asyncio.to_thread(threading.Event().wait)
+
+
+def forking(message):
+    forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+    forked.start()
+    time.sleep(0.05)
+    forked.terminate()
+    forked.join()
+    print(f"fork {message.id} ended with {forked.exitcode}", flush=True)
+
+
+async def deadly(message):
+    """The poison waits until its process has prefetched, and has others running."""
+    await asyncio.sleep(0.001)
+    if message.body == "poison":
+        await asyncio.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+    os.write(1, f"done {message.queue} {message.id}\n".encode())
+
+
+def deadly_in_thread(message):
+    asyncio.run(deadly(message))
+
+
 def worker(handler, **options):
     app = Worker(**options)
     app.handler("q")(handler)
@@ -37,3 +77,12 @@ in_thread = worker(sleeping)
 in_blocked_loop = worker(blocking)
 hurried_task = worker(awaiting, grace=0.1)
 hurried_thread = worker(sleeping, grace=0.1)
+hurried_loop = worker(blocking, grace=0.1, stall_after=2)
+hurried_c = worker(blocking_in_c, grace=0.1)
+hurried_executor = worker(leaving_a_thread, grace=0.1)
+with_forks = worker(forking)
+
+poisoned = Worker()
+poisoned.handler("q", concurrency=8)(deadly)
+poisoned.handler("other", concurrency=4)(deadly_in_thread)
+poisoned.on_dead_letter(lambda queue, letter: os.write(1, f"dead {queue} {letter.id}\n".encode()))

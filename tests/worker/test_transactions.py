@@ -113,3 +113,22 @@ def test_many_handlers_share_few_connections(writing, dsn, sql, start):
     start(app, until_empty=True).result(timeout=20)
     assert sql.value("select count(*) from done") == 100
     assert sql.value("select count(distinct pid) from done") <= 2
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_handler_cannot_end_the_transaction_early(app, sql, drain, ending):
+    @app.handler("it's \\ é")
+    def handle(message):
+        with message.transaction() as connection:
+            connection.execute("insert into done values (%s)", [message.body])
+            with connection.transaction(force_rollback=True):  # a savepoint is fine
+                connection.execute("insert into done values ('undone')")
+            if message.body == "early":
+                getattr(connection, ending)()
+
+    sql.run("create table done (body text)")
+    sql.client.create_queue("it's \\ é", max_attempts=1)
+    sql.client.send_batch("it's \\ é", ["early", "fine"])
+    drain()
+    [letter] = sql.client.dead_letters("it's \\ é", error_contains="To roll back, raise")
+    assert (letter.body, sql.column("select body from done")) == ("early", ["fine"])

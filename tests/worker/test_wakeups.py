@@ -1,6 +1,7 @@
 """An idle worker finds new work, also after losing its connections."""
 
 import threading
+import time
 from queue import SimpleQueue
 
 import pytest
@@ -143,3 +144,20 @@ def test_a_worker_stops_while_the_database_is_down(spare_server, start, caplog):
         assert running.result(timeout=20) is None
     finally:
         spare_server.start()
+
+
+def test_an_idle_worker_on_100_queues_makes_about_a_query_a_second(proxy, sql, start):
+    app, handled = Worker(proxy.dsn), threading.Event()
+    for number in range(100):
+        sql.client.create_queue(f"q{number}")
+        app.handler(f"q{number}")(lambda message: handled.set())
+    start(app)
+    wait_for_a_lull(sql)
+    sql.run("update trunkline.floor set next_sweep = now()")  # as happens once a minute
+    before, since = proxy.statements, time.monotonic()
+    wait_for(
+        lambda: sql.value("select count(*) from trunkline.floor where next_sweep > now()") > 10
+    )
+    assert proxy.statements - before <= time.monotonic() - since + 3
+    sql.client.send("q99", 1)
+    assert handled.wait(20)

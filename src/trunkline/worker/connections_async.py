@@ -20,6 +20,7 @@ class AsyncConnections(AsyncOwnConnections):
         self._parameters = connection_defaults(dsn, timeout)
         self.deadlines = deadlines
         self.timeout = timeout
+        self._statement_timeout = str(min(int(900 * timeout), 2**31 - 1))  # milliseconds
         self.answered_at = monotonic()
 
     async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
@@ -38,8 +39,9 @@ class AsyncConnections(AsyncOwnConnections):
     async def _configure(self, connection: AsyncConnection[Any]) -> None:
         """The server gives up first, or a call that waits for a lock would commit unheard."""
         if not is_pooled(connection):  # there the setting would reach other clients
-            limit = str(min(int(900 * self.timeout), 2**31 - 1))
-            await connection.execute("select set_config('statement_timeout', %s, false)", [limit])
+            await connection.execute(
+                "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
+            )
 
     def failed(self, connection: AsyncConnection[Any], error: BaseException) -> None:
         if connection.closed or isinstance(error, ReadOnlySqlTransaction):

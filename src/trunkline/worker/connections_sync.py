@@ -21,6 +21,7 @@ class Connections(OwnConnections):
         self._parameters = connection_defaults(dsn, timeout)
         self.deadlines = deadlines
         self.timeout = timeout
+        self._statement_timeout = str(min(int(900 * timeout), 2**31 - 1))  # milliseconds
         self.answered_at = monotonic()
 
     def _start(self, connection: Connection[Any]) -> Session:
@@ -39,8 +40,9 @@ class Connections(OwnConnections):
     def _configure(self, connection: Connection[Any]) -> None:
         """The server gives up first, or a call that waits for a lock would commit unheard."""
         if not is_pooled(connection):  # there the setting would reach other clients
-            limit = str(min(int(900 * self.timeout), 2**31 - 1))
-            connection.execute("select set_config('statement_timeout', %s, false)", [limit])
+            connection.execute(
+                "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
+            )
 
     def failed(self, connection: Connection[Any], error: BaseException) -> None:
         if connection.closed or isinstance(error, ReadOnlySqlTransaction):

@@ -203,7 +203,8 @@ class Consumer:
         lease = self._lease
         wakes = self._wakes  # one that comes during the call may be for a message that it misses
         try:
-            rows = await self._services.driver.run(*call)
+            # There is nothing to say if every handler acked in its own transaction.
+            rows = await self._services.driver.run(*call) if wanted or acked or failed else []
         except TRANSIENT:
             self._tray.succeeded.extend(succeeded)
             self._tray.failed.extend(failed)

@@ -1,0 +1,1 @@
+from tests.worker.conftest import proxy, spawn  # noqa: F401

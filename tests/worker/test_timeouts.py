@@ -1,0 +1,109 @@
+"""A handler that outlives its timeout is cancelled or told, and can no longer ack."""
+
+import asyncio
+import threading
+import time
+from contextlib import suppress
+
+import psycopg
+import pytest
+
+from tests.support import wait_for
+from tests.worker.waiting import live, until, wait_until_empty
+from trunkline import Client, LeaseLost, Worker
+
+TIMEOUT = 0.3
+
+
+@pytest.fixture(autouse=True)
+def one_attempt(client):
+    client.configure_queue("q", max_attempts=1)
+
+
+def timed_out(client):
+    return [letter.id for letter in client.dead_letters("q", error_contains="did not finish in")]
+
+
+def test_it_fails_the_attempt_and_refuses_a_late_ack(handler, kind, client, start, app):
+    events = []
+
+    @handler(timeout=TIMEOUT)
+    async def handle(message):
+        if message.body == "slow":
+            try:
+                await until(lambda: kind == "sync" and message.lease_lost)
+            except asyncio.CancelledError:
+                events.append("cancelled")
+            try:
+                client.ack(message)
+            except LeaseLost:
+                events.append("refused")
+
+    client.send_batch("q", ["slow", "quick"])
+    start(app)
+    wait_until_empty(client)
+    wait_for(lambda: "refused" in events)
+    assert events == ["cancelled"] * (kind == "async") + ["refused"]
+    assert timed_out(client) == [1] == [letter.id for letter in client.dead_letters("q")]
+
+
+def test_a_handler_that_blocks_the_loop_past_its_timeout_is_not_acked(app, client, drain):
+    @app.handler("q", timeout=0.05)
+    async def handle(message):
+        time.sleep(0.1)
+
+    client.send("q", 1)
+    drain()
+    assert timed_out(client) == [1]
+
+
+def test_stuck_threads_lose_no_slot_and_show_in_the_health(app, client, start):
+    finish = threading.Event()
+    app.handler("q", concurrency=4, timeout=0.1)(lambda message: finish.wait(30))
+    client.send_batch("q", range(12))
+    start(app)
+    wait_until_empty(client)
+    assert len(timed_out(client)) == 12
+    assert app.health().problems == ("12 runs on queue 'q' timed out and have not ended.",)
+    finish.set()
+    wait_for(app.health)
+    client.send("q", "afterwards")
+    wait_until_empty(client)
+    assert len(client.dead_letters("q")) == 12
+
+
+@pytest.mark.parametrize("stuck_in", ["python", "sql"])
+def test_a_stuck_threads_transaction_gives_up_its_locks_and_slot(dsn, sql, start, stuck_in):
+    app = Worker(dsn, max_transactions=1)
+    finish, ended = threading.Event(), threading.Event()
+
+    @app.handler("q", timeout=2 * TIMEOUT)
+    def handle(message):
+        with suppress(psycopg.Error), message.transaction() as connection:
+            connection.execute("insert into done values (1, %s)", [message.id])
+            if message.id == 1:
+                finish.wait(30) if stuck_in == "python" else connection.execute(
+                    "select pg_sleep(30)"
+                )
+        if message.id == 1:
+            ended.set()
+
+    sql.run("create table done (same int primary key, id int)")
+    sql.client.send_batch("q", ["stuck", "needs its lock and its slot"])
+    start(app)
+    wait_until_empty(sql.client)
+    finish.set()
+    assert ended.wait(20)
+    assert (sql.column("select id from done"), timed_out(sql.client)) == ([2], [1])
+
+
+def test_a_batch_times_out_together(app, client, dsn, drain):
+    @app.batch_handler("q", timeout=TIMEOUT)
+    async def handle(batch):
+        with Client(dsn) as own:
+            own.ack(batch[0])
+        await asyncio.sleep(30)
+
+    client.send_batch("q", range(3))
+    drain()
+    assert (timed_out(client), live(client)) == ([2, 3], [])
