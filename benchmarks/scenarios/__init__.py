@@ -3,6 +3,7 @@
 from benchmarks.scenarios import (
     cycle,
     drain,
+    drivers,
     facade,
     features,
     flat,
@@ -19,6 +20,7 @@ SCENARIOS = {
     "cycle": cycle.SCENARIO,
     "flat": flat.SCENARIO,
     "wake": wake.SCENARIO,
+    "drivers": drivers.SCENARIO,
     "features": features.SCENARIO,
     "scale": scale.SCENARIO,
     "facade": facade.SCENARIO,
