@@ -54,6 +54,7 @@ BY_TYPE = {
     "integer": "1",
     "bigint": "3",
     "bigint[]": "array[3]",
+    "integer[]": "array[1]",
     "boolean": "true",
     "timestamp with time zone": "now()",
     "anycompatible": "'1'",

@@ -235,6 +235,52 @@ create table trunkline.schedule (
 create index schedule_due on trunkline.schedule (greatest(next_tick, not_before));
 create index schedule_queue on trunkline.schedule (queue_id);
 
+-- A queue's latest counts, as upkeep took them. The rates are since the reading before.
+create table trunkline.reading (
+    queue_id integer primary key references trunkline.queue on delete cascade,
+    at timestamptz not null,
+    ready bigint not null,
+    delayed bigint not null,
+    leased bigint not null,
+    blocked bigint not null,
+    dead bigint not null,
+    oldest_age interval,
+    sent bigint not null,
+    estimated boolean not null,
+    send_rate float8,
+    finish_rate float8,
+    received_at timestamptz,  -- roughly when a consumer last asked for messages
+    snapshot_age interval     -- of the oldest on the primary, which a standby cannot see
+) with (fillfactor = 50, vacuum_truncate = false);
+
+-- Past readings: for each queue and length of step, a ring of slots that are written over in turn.
+create table trunkline.sample (
+    queue_id integer not null references trunkline.queue on delete cascade,
+    step smallint not null,  -- in seconds
+    slot smallint not null,
+    at timestamptz not null,
+    ready bigint not null,
+    delayed bigint not null,
+    leased bigint not null,
+    blocked bigint not null,
+    dead bigint not null,
+    oldest_age interval,
+    sent bigint not null,
+    next_xid xid8 not null,  -- dates a snapshot whose session is hidden or that has none
+    estimated boolean not null,
+    primary key (queue_id, step, slot)
+) with (fillfactor = 85, vacuum_truncate = false);
+
+-- What each worker last said of itself, for each of its queues.
+create table trunkline.worker (
+    queue_id integer not null references trunkline.queue on delete cascade,
+    name text collate "C" not null,
+    concurrency integer not null,
+    started_at timestamptz not null,
+    seen_at timestamptz not null,
+    constraint worker_pkey primary key (queue_id, name)
+) with (fillfactor = 50, vacuum_truncate = false);
+
 -- A parsed cron expression. Each array is sorted.
 create type trunkline.cron as (
     expression text,

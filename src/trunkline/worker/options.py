@@ -11,15 +11,18 @@ from trunkline.worker.consumer import Consumer
 from trunkline.worker.outcomes import logger
 
 _OPTIONS = Statement(
-    "select q.* from unnest($1::text[]) with ordinality u (name, n), "
+    "select q.* from trunkline.heartbeat($1::text, $2::text[], $3::bigint[]::integer[]) "
+    "with ordinality u (name, n), "
     f"lateral ({calls.select_record(QueueInfo).format('trunkline.list_queues(u.name)')}) q "
     "order by u.n",
-    ("text[]",),
+    ("text", "text[]", "bigint[]"),
 )
 
 
 async def read_options(connections: AsyncConnections, consumers: list[Consumer]) -> list[QueueInfo]:
-    rows = await connections.run(_OPTIONS, [[consumer.queue for consumer in consumers]])
+    """The same statement is the worker's heartbeat."""
+    queues, slots = [c.queue for c in consumers], [c.registration.concurrency for c in consumers]
+    rows = await connections.run(_OPTIONS, [consumers[0]._services.name, queues, slots])
     infos = [QueueInfo(*row) for row in rows]
     for consumer, info in zip(consumers, infos, strict=True):
         consumer.configure(info)

@@ -2,8 +2,8 @@
 
 -- Returns the message or dead letter that a keyed message waits behind, and how.
 create or replace function trunkline._blocker(
-    q trunkline.queue, m trunkline.message, at timestamptz, out id bigint, out how text
-) language sql stable as $$
+    q trunkline.queue, m trunkline.message, at timestamptz
+) returns table (id bigint, how text) language sql stable as $$
     select b.id, b.how from (
         select 1, h.id, 'is leased' from trunkline.message h
         where h.queue_id = q.id and h.store = q.store and h.key = m.key and h.slot is not null
@@ -51,6 +51,7 @@ begin
     if id is null then
         perform trunkline._refuse('id', 'a message id', null);
     end if;
+    perform trunkline._hidden_store(q);
     max_attempts := q.max_attempts;
     select * into m from trunkline._message(q, id);
     if not found then

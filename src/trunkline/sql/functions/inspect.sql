@@ -1,13 +1,58 @@
 -- Looking at live messages. Nothing here takes a lease or a lock, or writes.
 
--- Returns the lowest id that an express message can have.
-create or replace function trunkline._lowest_express(q trunkline.queue) returns bigint
-language sql as $$
+-- Returns the store that this server cannot read, or -1. A standby refuses even to plan a query
+-- that might reach the unlogged store, so there the caller's plans are made for their arguments.
+-- Raises 55000 if that store holds `q`.
+create or replace function trunkline._hidden_store(q trunkline.queue) returns smallint
+language plpgsql as $$
+begin
+    if not pg_is_in_recovery() or to_regclass('trunkline.message_1') is null then
+        return -1;
+    elsif q.store = 1 then
+        raise object_not_in_prerequisite_state using message = format(
+            'queue %s is unlogged, so its messages are only on the primary', to_json(q.name));
+    end if;
+    perform set_config('plan_cache_mode', 'force_custom_plan', true);
+    return 1;
+end $$;
+
+-- Returns a floor to look from. No row is from a standby's own start, but one that is lowered for
+-- all of its open transactions is true whatever became of them.
+create or replace function trunkline._looking_floor(q trunkline.queue) returns trunkline.floor
+language plpgsql as $$
+declare
+    f trunkline.floor;
+begin
+    if not pg_is_in_recovery() then
+        return trunkline._floor(q);
+    end if;
+    select * into f from trunkline.floor t where t.queue_id = q.id order by t.serial desc limit 1;
+    if not found then
+        return trunkline._no_floor();
+    elsif f.open_xids is not null then
+        f.express_from := least(f.express_from, (select min(i) from unnest(f.open_ids) i));
+        f.timed_from := least(f.timed_from, (select min(d) from unnest(f.open_dues) d));
+    end if;
+    return f;
+end $$;
+
+-- Returns the lowest id that an express message can have, given a floor.
+create or replace function trunkline._express_start(q trunkline.queue, f trunkline.floor)
+returns table (id bigint) language sql stable as $$
     select least(f.express_from, f.held_from,
                  (select min(w.first_id) from trunkline.lease_watch w
-                  where w.queue_id = q.id and w.due >= f.next_lapse))
-    from trunkline._floor(q) f
+                  where f.next_lapse < 'infinity' and w.queue_id = q.id and w.due >= f.next_lapse))
+    offset 0
 $$;
+
+create or replace function trunkline._lowest_express(q trunkline.queue) returns bigint
+language plpgsql as $$
+declare
+    f trunkline.floor := trunkline._looking_floor(q);
+begin
+    perform trunkline._hidden_store(q);
+    return (select s.id from trunkline._express_start(q, f) s);
+end $$;
 
 create or replace function trunkline._has_turn(q trunkline.queue, key text, id bigint, at timestamptz)
 returns boolean language plpgsql stable as $$
@@ -52,48 +97,8 @@ begin
     order by m.id limit page;
 end $$;
 
--- Counts by state the messages of one track, or the dead letters if `source` is null. The first
--- 10,000 are counted. Unless `exact`, the rest are estimated from 20 samples spread over their ids.
-create or replace function trunkline._census(
-    q trunkline.queue, source smallint, low bigint, exact boolean
-) returns table (state text, messages float8, estimated boolean) language plpgsql as $$
-declare
-    at timestamptz := clock_timestamp();
-    top bigint := trunkline._next_id(q);
-    high bigint := top;
-    size bigint := case when not exact then 10000 end;
-    seen record;
-    weight float8;
-begin
-    for remaining in reverse 20..0 loop
-        select sum(g.n) as n, max(g.last) as last, array_agg(g.state) as states, array_agg(g.n) as counts
-        into seen
-        from (select s.state, count(*) as n, max(s.id) as last from (
-                (select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at)
-                 from trunkline.message m
-                 where source is not null and m.queue_id = q.id and m.track = source
-                   and m.store = q.store and m.id between low and high
-                 order by m.id limit size)
-                union all
-                (select d.id, 'dead' from trunkline.dead_letter d
-                 where source is null and d.queue_id = q.id and d.id between low and high
-                 order by d.id limit size)
-              ) s (id, state) group by s.state) g;
-
-        if seen.n = size and remaining = 20 then
-            high := seen.last;
-        end if;
-        weight := case when seen.n = size then (high - low + 1.0) / (seen.last - low + 1) else 1 end;
-        return query select u.state, u.n * weight, weight > 1 from unnest(seen.states, seen.counts) u (state, n);
-        exit when high >= top;
-        low := high + 1;
-        high := low + (top - low) / remaining;
-        size := 250;
-    end loop;
-end $$;
-
--- Returns a queue's counts, or those of every queue. `oldest_age` is how long the message that has
--- been available longest has waited. `sent` is the last id given out.
+-- Returns a queue's counts, or the overview's for every queue. `oldest_age` is how long the message
+-- that has been available longest has waited. `sent` is the last id given out.
 create or replace function trunkline.stats(
     queue text default trunkline._unset_text(), exact boolean default false
 ) returns table (
@@ -102,30 +107,21 @@ create or replace function trunkline.stats(
 ) language plpgsql as $$
 declare
     q trunkline.queue;
-    f trunkline.floor;
-    at timestamptz;
 begin
-    for q in
-        select * from (select * from trunkline.queue a
-                       where stats.queue = trunkline._unset_text() and trunkline._may(a, 'monitor')
-                       union all
-                       select * from trunkline._queue(stats.queue, 'monitor')
-                       where stats.queue is distinct from trunkline._unset_text()) t
-        order by t.name collate "C"
-    loop
-        f := trunkline._floor(q);
-        at := clock_timestamp();
+    if queue is distinct from trunkline._unset_text() then
+        q := trunkline._queue(queue, 'monitor');
         return query
-        select q.name collate "default",
-               coalesce(sum(c.messages) filter (where c.state = 'ready'), 0)::bigint,
-               coalesce(sum(c.messages) filter (where c.state = 'delayed'), 0)::bigint,
-               coalesce(sum(c.messages) filter (where c.state = 'leased'), 0)::bigint,
-               coalesce(sum(c.messages) filter (where c.state = 'blocked'), 0)::bigint,
-               coalesce(sum(c.messages) filter (where c.state = 'dead'), 0)::bigint,
-               (select at - min(h.since) from trunkline._lane_heads(q, f, at, 10, null, null) h
-                where h.since <= at and (h.key is null or trunkline._has_turn(q, h.key, h.id, at))),
-               trunkline._next_id(q) - 1, coalesce(bool_or(c.estimated), false)
-        from (values (0::smallint, trunkline._lowest_express(q)), (1::smallint, 0), (null, 0)) s (source, low),
-             trunkline._census(q, s.source, s.low, exact) c;
-    end loop;
+        select q.name collate "default", c.ready, c.delayed, c.leased, c.blocked, c.dead, c.oldest_age,
+               trunkline._next_id(q) - 1, c.estimated
+        from trunkline._count_queue(q, case when not exact then 10000 end) c;
+    elsif exact then
+        return query
+        select s.* from trunkline.queue a, trunkline.stats(a.name, true) s
+        where trunkline._may(a, 'monitor') order by a.name;
+    else
+        return query
+        select o.name, o.ready, o.delayed, o.leased, o.blocked, o.dead, o.oldest_age, o.sent,
+               o.estimated or o.sampled
+        from trunkline.overview() o;
+    end if;
 end $$;

@@ -43,6 +43,7 @@ begin
     elsif not pg_try_advisory_xact_lock(hashtextextended('trunkline.upkeep', 0)) then
         return;
     end if;
+    return query select 'sampled queues', trunkline._sample_queues(batch), false;
     return query select 'scheduled messages', r.done, r.more from trunkline._run_schedules(batch) r;
     foreach task in array array['expired messages', 'opened periods', 'trimmed archive',
                                 'dropped periods', 'forgotten dedupe keys'] loop

@@ -1,0 +1,145 @@
+-- Counting messages with bounded work. `effort` is how many rows are counted one by one before the
+-- rest are estimated, and null counts them all. A `source` is a track, or null for the dead letters.
+--
+-- The SQL functions here are inlined into their callers. As calls they cost over 200 µs a queue,
+-- which is too slow for an overview of a thousand.
+
+-- Returns the first `size` rows of a source between two ids, or the last if `backwards`.
+create or replace function trunkline._stretch(
+    q trunkline.queue, source smallint, low bigint, high bigint, size bigint, backwards boolean,
+    hidden smallint
+) returns table (id bigint, key text, due timestamptz, leased_until timestamptz, lane smallint)
+language sql stable as $$
+    with live as not materialized (
+        select m.id, m.key, m.due, m.leased_until, m.lane from trunkline.message m
+        where source is not null and m.queue_id = q.id and m.track = source and m.store = q.store
+          and m.store <> hidden and m.id between low and high
+    ), dead as not materialized (
+        select d.id, null::text collate "C", null::timestamptz, null::timestamptz, null::smallint
+        from trunkline.dead_letter d
+        where source is null and d.queue_id = q.id and d.id between low and high
+    )
+    (select * from live r where not backwards order by r.id limit size) union all
+    (select * from live r where backwards order by r.id desc limit size) union all
+    (select * from dead r where not backwards order by r.id limit size) union all
+    (select * from dead r where backwards order by r.id desc limit size)
+$$;
+
+-- Counts a stretch by state. Without `turns`, a keyed message is blocked only once it is parked,
+-- and `guessed` says whether that mattered.
+create or replace function trunkline._count_stretch(
+    q trunkline.queue, source smallint, low bigint, high bigint, size bigint, backwards boolean,
+    hidden smallint, turns boolean, at timestamptz
+) returns table (
+    n bigint, first bigint, last bigint, delayed bigint, leased bigint, blocked bigint, guessed boolean
+) language sql stable as $$
+    select count(*), min(s.id), max(s.id), count(*) filter (where s.state = 'delayed'),
+           count(*) filter (where s.state = 'leased'), count(*) filter (where s.state = 'blocked'),
+           not turns and count(s.key) > 1
+    from (select r.id, r.key,
+                 case when not turns and r.key is not null and r.lane is null then 'blocked'
+                      else trunkline._state(q, r.id, case when turns then r.key end, r.due, r.leased_until, at) end
+          from trunkline._stretch(q, source, low, high, size, backwards, hidden) r offset 0
+    ) s (id, key, state)
+$$;
+
+-- Counts a source from `low` on. The ids past the first `effort` rows are cut into stripes, and each
+-- is taken to be like its last few rows. Its first rows would mislead, because leases gather there.
+create or replace function trunkline._count_source(
+    q trunkline.queue, source smallint, low bigint, effort bigint, hidden smallint, turns boolean,
+    at timestamptz
+) returns table (n bigint, delayed bigint, leased bigint, blocked bigint, estimated boolean)
+language sql stable as $$
+    select h.n + coalesce(r.n, 0), h.delayed + coalesce(r.delayed, 0), h.leased + coalesce(r.leased, 0),
+           h.blocked + coalesce(r.blocked, 0), h.guessed or r.estimated is true
+    from trunkline._count_stretch(q, source, low, 9223372036854775807, effort, false, hidden, turns, at) h,
+    lateral (
+        select sum(s.n * w.weight)::bigint, floor(sum(s.delayed * w.weight) + 1e-6)::bigint,
+               floor(sum(s.leased * w.weight) + 1e-6)::bigint, floor(sum(s.blocked * w.weight) + 1e-6)::bigint,
+               bool_or(w.weight > 1 or s.guessed)
+        from (select least(1 + effort / 50, 20), 4 + effort / 41) p (stripes, size),
+             trunkline._stretch(q, source, h.last + 1, 9223372036854775807, 1, true, hidden) top,
+             generate_series(1, p.stripes) i,
+             lateral (select h.last + (top.id - h.last) * (i - 1) / p.stripes + 1,
+                             h.last + (top.id - h.last) * i / p.stripes) b (low, high),
+             trunkline._count_stretch(q, source, b.low, b.high, p.size, true, hidden, turns, at) s,
+             lateral (select case when s.n < p.size then 1 else (
+                 select (1 + (s.n - 1)::float8 * (s.last - e.id) / (s.last - s.first)) / s.n
+                 from trunkline._stretch(q, source, b.low, b.high, 1, false, hidden) e) end offset 0) w (weight)
+        where h.n = effort
+    ) r (n, delayed, leased, blocked, estimated)
+$$;
+
+-- Counts a queue, and finds how long its oldest available message has waited. Asking whether it is a
+-- keyed message's turn costs as much as counting twenty rows, and dead letters come from their index.
+create or replace function trunkline._gauge(
+    q trunkline.queue, f trunkline.floor, effort bigint, hidden smallint, at timestamptz
+) returns table (
+    ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
+    estimated boolean
+) language sql stable as $$
+    select greatest(e.n - e.leased + t.n - t.delayed - t.leased - t.blocked, 0), t.delayed,
+           e.leased + t.leased, t.blocked, d.n,
+           at - least(
+               (select coalesce(m.leased_until, m.sent_at) from trunkline.message m
+                where e.n > 0 and m.queue_id = q.id and m.track = 0 and m.store = q.store
+                  and m.store <> hidden and m.id >= f.express_from
+                  and coalesce(m.leased_until, m.sent_at) <= at
+                order by m.id limit 1),
+               (select w.due from trunkline.lease_watch w
+                where f.next_lapse <= at and w.queue_id = q.id and w.due between f.next_lapse and at
+                  and exists (select from trunkline.message m
+                              where m.queue_id = q.id and m.track = 0 and m.store = q.store
+                                and m.store <> hidden and m.id between w.first_id and w.last_id
+                                and m.leased_until = w.due offset 0)
+                order by w.due limit 1),
+               (select min(h.due) from unnest(trunkline._lanes()) l (lane), lateral (
+                    select c.due from (
+                        select m.id, m.key, m.due from trunkline.message m
+                        where m.lane = l.lane and m.queue_id = q.id and m.store = q.store and m.store <> hidden
+                          and m.due between least(f.lanes_from[l.lane], f.timed_from) and at
+                        order by m.due, m.id limit 10) c
+                    where c.key is null or not o.turns or trunkline._has_turn(q, c.key, c.id, at)
+                    limit 1) h
+                where t.estimated or t.n > t.delayed + t.leased)),
+           e.estimated or t.estimated or d.estimated
+    from (select coalesce(effort >= 100 and hidden < 0, true)) o (turns),
+         lateral (select case when o.turns and exists (
+                      select from trunkline.message m
+                      where m.queue_id = q.id and m.store = q.store and m.store <> hidden and m.key is not null
+                      order by m.key offset 0) then effort / 10 else effort end offset 0) k (effort),
+         trunkline._express_start(q, f) s,
+         trunkline._count_source(q, 0::smallint, s.id, effort, hidden, true, at) e,
+         trunkline._count_source(q, 1::smallint, 0, k.effort, hidden, o.turns, at) t,
+         trunkline._count_source(q, null, 0, case when effort < 1000 then 10 * effort else effort end,
+                                 hidden, true, at) d
+$$;
+
+-- Counts one queue now. `received_at` is when a consumer last raised its floor.
+create or replace function trunkline._count_queue(q trunkline.queue, effort bigint)
+returns table (
+    ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
+    estimated boolean, received_at timestamptz
+) language plpgsql as $$
+declare
+    hidden smallint := trunkline._hidden_store(q);
+    f trunkline.floor := trunkline._looking_floor(q);
+    at timestamptz := clock_timestamp();
+begin
+    return query select g.*, f.marked_at from trunkline._gauge(q, f, effort, hidden, at) g;
+end $$;
+
+-- Counts one track by state, for a facade.
+create or replace function trunkline._census(
+    q trunkline.queue, source smallint, low bigint, exact boolean
+) returns table (state text, messages float8, estimated boolean) language plpgsql as $$
+declare
+    hidden smallint := trunkline._hidden_store(q);
+    at timestamptz := clock_timestamp();
+begin
+    return query
+    select s.state, s.n::float8, c.estimated
+    from trunkline._count_source(q, source, low, case when not exact then 10000 end, hidden, true, at) c,
+         lateral (values ('ready', c.n - c.delayed - c.leased - c.blocked), ('delayed', c.delayed),
+                         ('leased', c.leased), ('blocked', c.blocked)) s (state, n);
+end $$;
