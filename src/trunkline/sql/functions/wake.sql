@@ -8,23 +8,30 @@ language sql stable as $$
     select coalesce(nullif(current_setting('trunkline.notify', true), '')::boolean, true)
 $$;
 
--- Notifies channel "trunkline" with the queue's name if a consumer waits. Returns whether it did.
+create or replace function trunkline._is_awaited(q trunkline.queue) returns boolean
+language sql as $$ select pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp()) $$;
+
+-- Notifies channel "trunkline" with the queue's name if a consumer waits, and `channel` if given.
+-- It is a function of its own so that a sender to a busy queue does not even prepare it.
+create or replace function trunkline._notify(q trunkline.queue, channel text) returns boolean
+language plpgsql as $$
+begin
+    return trunkline._may_notify() and num_nonnulls(
+        case when channel is not null then pg_notify(channel, null) end,
+        case when trunkline._is_awaited(q) then pg_notify('trunkline', q.name) end) > 0;
+end $$;
+
+-- Wakes the queue's waiting consumers, and returns whether there were any.
 create or replace function trunkline._wake(q trunkline.queue) returns boolean
 language sql as $$
-    select case
-        when pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp())
-             and trunkline._may_notify()
-        then pg_notify('trunkline', q.name) is not null
-        else false
-    end
+    select case when trunkline._is_awaited(q) then trunkline._notify(q, null) else false end
 $$;
 
 -- Tells of new messages: as _wake does, and also on the queue's own channel if it has one.
 create or replace function trunkline._announce(q trunkline.queue) returns boolean
 language sql as $$
-    select case when q.channel is not null and trunkline._may_notify()
-                then pg_notify(q.channel, null) is not null and trunkline._wake(q) is not null
-                else trunkline._wake(q) end
+    select case when q.channel is not null or trunkline._is_awaited(q)
+                then trunkline._notify(q, q.channel) else false end
 $$;
 
 -- Returns the first time, up to `horizon`, at which the queue may have a message to deliver.
