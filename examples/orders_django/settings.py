@@ -25,6 +25,7 @@ TASKS = {
     }
 }
 
+# Django 6.1 prefers MAILERS to the EMAIL_ settings, which also work on 5.2.
 DEFAULT_FROM_EMAIL = "billing@shop.example"
 EMAIL_HOST, _, EMAIL_PORT = os.environ.get("SMTP_SERVER", "").partition(":")
 EMAIL_TIMEOUT = 10

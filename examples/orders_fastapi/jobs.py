@@ -20,6 +20,13 @@ from trunkline import AsyncClient, Message, Reject, Retry, Worker
 def create_worker(dsn: str, sessions: async_sessionmaker[AsyncSession]) -> Worker:
     worker = Worker(dsn)
     smtp_server, webhook_url = os.environ["SMTP_SERVER"], os.environ["WEBHOOK_URL"]
+    http: httpx.AsyncClient
+
+    @worker.on_startup
+    async def share_connections():
+        nonlocal http
+        async with httpx.AsyncClient(timeout=10) as http:
+            yield
 
     @worker.handler(invoices, concurrency=4)
     async def send_invoice(msg: Message[OrderPlaced]) -> None:
@@ -32,8 +39,7 @@ def create_worker(dsn: str, sessions: async_sessionmaker[AsyncSession]) -> Worke
     @worker.handler(webhooks, concurrency=8)
     async def announce(msg: Message[OrderPlaced]) -> None:
         headers = {"Idempotency-Key": f"{msg.queue}-{msg.id}"}
-        async with httpx.AsyncClient(timeout=10) as http:
-            reply = await http.post(webhook_url, json=vars(msg.body), headers=headers)
+        reply = await http.post(webhook_url, json=vars(msg.body), headers=headers)
         if reply.is_server_error or reply.status_code == 429:
             raise Retry(f"the partner answered {reply.status_code}")
         if not reply.is_success:
