@@ -10,10 +10,10 @@ from tools.generate_sync import PACKAGE, SOURCES, generate
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"sqs", "dashboard", "django", "alembic", "testing"},
+    {"sqs", "dashboard", "django", "alembic", "testing", "doctor"},
     {"__init__", "local"},
     {"supervisor"},
-    {"worker"},
+    {"worker", "monitor"},
     {"client", "async_client", "schema"},
     {"calls", "tracing"},
     {"drivers"},

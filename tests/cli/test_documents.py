@@ -52,7 +52,7 @@ def test_a_layout_that_is_named_wins():
     [
         ('1\n\n{"a": }\n', "line 3: not valid JSON: Expecting value, near '{\"a\": }'"),
         ("\r\n1\r\n2 3\r\n", "line 3: not valid JSON: Extra data"),
-        ("1\nNaN\n", "line 2: .*'NaN'"),
+        ("1\nNaN\n", "line 2: JSON has no NaN"),
         ('1\n"\udcff"\n', "line 2: the text is not UTF-8"),
         ("1\n" + "[" * 100_000, "line 2: the JSON is nested too deeply"),
         ('{\n "a": 1\n}', "line 1: a record takes one line.*--format single"),

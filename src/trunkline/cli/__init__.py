@@ -13,6 +13,7 @@ from trunkline.cli import (
     dead,
     demo,
     dev,
+    doctor,
     install,
     messages,
     queues,
@@ -20,6 +21,7 @@ from trunkline.cli import (
     replay,
     schedules,
     send,
+    top,
     topics,
     worker,
 )
@@ -47,6 +49,8 @@ app.command()(receive.receive)
 app.command()(messages.peek)
 app.command()(messages.explain)
 app.command()(replay.replay)
+app.command()(top.top)
+app.command()(doctor.doctor)
 app.add_typer(queues.app, name="queue")
 app.add_typer(dead.app, name="dead")
 app.add_typer(topics.app, name="topic")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from psycopg import Connection
 
     from trunkline import Client
+    from trunkline.monitor import Monitor
 
 Dsn = Annotated[
     str | None,
@@ -72,11 +73,11 @@ def resolve_dsn(option: str | None) -> str:
     )
 
 
-def connect(option: str | None) -> "Client":
+def connect(option: str | None) -> "Monitor":
     """A client whose calls each commit by themselves."""
-    from trunkline import Client
+    from trunkline.monitor import Monitor
 
-    return Client(resolve_dsn(option))
+    return Monitor(resolve_dsn(option))
 
 
 def open_connection(option: str | None) -> "Connection[Any]":

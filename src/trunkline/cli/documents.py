@@ -50,13 +50,15 @@ def body(text: str, line: int = 1) -> msgspec.Raw:
 
 def _malformed(text: str, line: int, error: Exception) -> BadRecord:
     """The standard library's parser is slower, but says where the mistake is."""
+    constants: list[str] = []
     try:
-        json.loads(text, parse_int=len)
+        json.loads(text, parse_int=len, parse_constant=constants.append)
     except json.JSONDecodeError as located:
         return _located(located, line + located.lineno - 1)
     except RecursionError:
         return BadRecord(line, _TOO_DEEP)
-    return BadRecord(line, f"{error}, in {text[:60]!r}")
+    problem = f"JSON has no {constants[0]}" if constants else error
+    return BadRecord(line, f"{problem}, in {text[:60]!r}")
 
 
 def _located(error: json.JSONDecodeError, line: int) -> BadRecord:

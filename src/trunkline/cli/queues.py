@@ -15,6 +15,7 @@ from trunkline.humanize import age, count
 
 if TYPE_CHECKING:
     from trunkline import Client
+    from trunkline.monitor import Overview
     from trunkline.records import Stats
 
 app = typer.Typer(no_args_is_help=True, help="Create, inspect and manage queues.")
@@ -37,6 +38,56 @@ class Right(StrEnum):
 def _live_messages(stats: "Stats") -> str:
     live = stats.ready + stats.delayed + stats.leased + stats.blocked
     return "about " * stats.estimated + count(live, "live message")
+
+
+def _depth(queue: "Overview", messages: int) -> str:
+    return f"{'~' * (queue.estimated and messages > 0)}{messages:,}"
+
+
+def _rate(per_second: float | None) -> str | None:
+    return None if per_second is None else f"{per_second:,.{1 if 0 < per_second < 10 else 0}f}"
+
+
+def _condition(queue: "Overview") -> object:
+    if queue.paused:
+        return output.cell("paused", "yellow")
+    if queue.workers:
+        return count(queue.workers, "worker")
+    if queue.has_consumer:
+        return "consumed"
+    return output.cell("no consumer", "red" if queue.ready else "dim")
+
+
+COLUMNS: dict[str, Callable[["Overview"], object]] = {
+    "~QUEUE": lambda q: q.name,
+    ">READY": lambda q: _depth(q, q.ready),
+    ">WAITING": lambda q: _depth(q, q.delayed + q.blocked),
+    ">LEASED": lambda q: _depth(q, q.leased),
+    ">DEAD": lambda q: output.cell(_depth(q, q.dead), "red" if q.dead else ""),
+    ">OLDEST": lambda q: None if q.oldest_age is None else age(q.oldest_age),
+    ">IN/S": lambda q: _rate(q.send_rate),
+    ">OUT/S": lambda q: _rate(q.finish_rate),
+    "STATE": _condition,
+}
+
+
+def remarks(queues: list["Overview"]) -> list[str]:
+    """What a reader of COLUMNS needs to know about these figures."""
+    applies = {
+        "~ marks an estimate.": any(queue.estimated for queue in queues),
+        "Rates need upkeep, which a worker runs.": any(queue.stale for queue in queues),
+    }
+    return [remark for remark in applies if applies[remark]]
+
+
+@app.command("list")
+def list_queues(as_json: Json = False, dsn: Dsn = None) -> None:
+    """List the queues that you may monitor, with their counts."""
+    with connect(dsn) as client:
+        queues = client.overview()
+    output.listing(queues, COLUMNS, empty="There are no queues to show.", as_json=as_json)
+    if not as_json and (said := remarks(queues)):
+        output.note(" ".join(said))
 
 
 @app.command()
