@@ -43,7 +43,8 @@ _TYPES = {
         "role rights "
         "pattern target name cron time_zone missed",
         "boolean": "replace archive dead_letters_block_key interleave exact skip_locked",
-        "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count",
+        "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count "
+        "max_bytes",
         "bigint": "id receipt after_id up_to_id",
         "interval": "lease delay ttl backoff max_backoff dedupe_window rate_period retention "
         "within",

@@ -156,3 +156,36 @@ def test_exchange_settles_one_batch_and_claims_the_next(sql):
     assert [(row.id, row.attempt) for row in rows] == [(2, None), (3, 1), (4, 1)]
     assert ids(sql.client.peek("q")) == [2, 3, 4, 5, 6]
     assert sql.column("select id from trunkline.exchange('q', '{}', '{}', 9)") == [5, 6]
+
+
+def within(sql, max_bytes):
+    return sql.column("select id from trunkline.receive('q', 100, max_bytes => %s)", max_bytes)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", [1000, 100_000], ids=["plain", "compressed"])
+def test_max_bytes_ends_a_batch_and_spends_nothing_on_the_rest(sql, kind, size):
+    sql.client.send_batch("q", ["x" * size] * 3 + ["x" * 9 * size] + [0] * 2, **kind)
+    sql.client.send_batch("q", [0] * 3, headers={"h": "x" * size}, **kind)
+    batches = [within(sql, int(2.5 * size)) for _ in range(6)]
+    assert batches == [[1, 2], [3], [4], [5, 6, 7, 8], [9], []]
+    assert {message.attempt for message in sql.client.peek("q")} == {1}
+
+
+def test_max_bytes_takes_the_urgent_first_and_strands_no_key(sql):
+    sql.client.send_batch("q", ["x" * 1000] * 3, keys=list("aab"))
+    sql.client.send("q", "x" * 1000, priority=1)
+    assert [within(sql, 0), within(sql, 1500), within(sql, 9000)] == [[4], [1], [3]]
+    sql.client.cancel("q", 1)
+    assert within(sql, 0) == [2]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_max_bytes_cut_is_delivered_after_others_have_passed_it(sql, connect, kind):
+    sql.client.send_batch("q", range(3000), **kind)
+    receiver = connect().begin()
+    assert within(receiver, 0) == [1]
+    while sql.client.pop("q", 450):
+        pass
+    receiver.commit()
+    assert ids(sql.client.receive("q", 200)) == list(range(2, 101))

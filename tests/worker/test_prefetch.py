@@ -47,6 +47,22 @@ def test_a_fast_handler_that_turns_slow_gives_back_its_stock(app, handler, clien
         finish.set()
 
 
+def test_a_turn_to_large_bodies_does_not_bring_a_full_batch_of_them(app, handler, client, start):
+    seen, held = [], []
+    client.send_batch("q", range(3000))
+    client.send_batch("q", ["x" * 1_000_000] * 100)
+
+    @handler()
+    async def handle(message):
+        seen.append(message.id)
+        if message.id == 3001:
+            held.extend(client.explain("q", id).state for id in range(3001, 3101))
+
+    start(app, until_empty=True).result(timeout=40)
+    assert held.count("leased") <= 50
+    assert sorted(seen) == list(range(1, 3101))
+
+
 def test_two_workers_run_each_message_once(dsn, client, start):
     seen = []
 

@@ -255,6 +255,7 @@ class Consumer:
         arguments: dict[str, Any] = {
             "queue": self.queue,
             "max_messages": wanted,
+            "max_bytes": 16 << 20,  # the prefetch may have been sized on smaller bodies
             "lease": self._lease,
             "consumer": self._services.name,
         }

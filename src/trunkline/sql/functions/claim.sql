@@ -64,6 +64,43 @@ begin
         order by m.priority desc, m.id limit wanted for update skip locked);
 end $$;
 
+-- Returns a value's size, or 0 for null. One that is stored compressed is expanded to find out.
+create or replace function trunkline._bytes(value anyelement) returns integer
+language sql stable as $$
+    select case when pg_column_compression(value) is null then coalesce(pg_column_size(value), 0)
+                else octet_length(value::text) end
+$$;
+
+-- Returns at least a message's size, at next to no cost: its stored size unless that is compressed.
+create or replace function trunkline._bytes_at_most(body json, body_jsonb jsonb, headers jsonb)
+returns integer language sql stable as $$
+    select case when body_jsonb is null and pg_column_compression(body) is null
+                     and (headers is null or pg_column_compression(headers) is null)
+                then pg_column_size(body) + coalesce(pg_column_size(headers), 0)
+                else 2147483647 end
+$$;
+
+-- Cuts locked messages, given in order, to those that fit in `room` bytes, but to no fewer than
+-- `fewest`. Returns the room that is left, which is negative once one did not fit.
+create or replace function trunkline._fit(
+    q trunkline.queue, inout places tid[], inout room bigint, fewest integer
+) language plpgsql as $$
+declare
+    last integer;
+begin
+    select s.n, room - s.total into last, room
+    from (select p.n, sum((
+                 select trunkline._bytes(m.body) + trunkline._bytes(m.body_jsonb)
+                        + trunkline._bytes(m.headers)
+                 from trunkline.message m where m.store = q.store and m.ctid = p.place
+             )) over (rows unbounded preceding) as total
+          from unnest(places) with ordinality p (place, n)) s
+    where s.total > room or s.n = cardinality(places) limit 1;
+    if room < 0 then
+        places := places[1:greatest(last - 1, fewest)];
+    end if;
+end $$;
+
 -- Leases locked messages into the waiting lanes, and returns where they now are. With no lease
 -- they stay as they are, for a caller who is about to remove them.
 create or replace function trunkline._lease_timed(
@@ -95,7 +132,7 @@ end $$;
 -- the dying and parks those that wait for their key, so that neither uses up the batch.
 create or replace function trunkline._claim_lanes(
     q trunkline.queue, f trunkline.floor, wanted integer, lease interval, consumer text,
-    per_key integer, interleave boolean, body_filter jsonb, headers_filter jsonb
+    per_key integer, interleave boolean, body_filter jsonb, headers_filter jsonb, bytes_left bigint
 ) returns tid[] language plpgsql as $$
 declare
     leased tid[] := '{}';
@@ -140,6 +177,10 @@ begin
                 stride := trunkline._heads_to_fill(q, seen.free, stride, per_key);
             end if;
             picked := trunkline._lock_available(q, seen.free, at, stride);
+            if bytes_left is not null and picked <> '{}' and wanted > 1 then
+                select * into picked, bytes_left
+                from trunkline._fit(q, picked, bytes_left, (leased = '{}')::integer);
+            end if;
         end if;
 
         if picked <> '{}' then
@@ -153,7 +194,7 @@ begin
             leased := leased || got;
             tried := tried || picked || got;
         end if;
-        exit when cardinality(leased) >= wanted
+        exit when cardinality(leased) >= wanted or bytes_left < 0
                or (seen.entries < depth and changed = 0 and cardinality(picked) < stride);
         depth := case when seen.entries < depth then depth else least(depth, 500000000) * 2 end;
     end loop;
@@ -174,7 +215,7 @@ end $$;
 create or replace function trunkline._claim(
     q trunkline.queue, wanted integer, lease interval, consumer text,
     per_key integer, interleave boolean, body_filter jsonb, headers_filter jsonb,
-    out places tid[], out leased boolean
+    max_bytes integer default null, out places tid[], out leased boolean
 ) language plpgsql as $$
 declare
     limited boolean := q.max_leased is not null or q.rate_limit is not null;
@@ -182,6 +223,7 @@ declare
     at timestamptz;
     reached bigint;
     rivals xid[];
+    oversized boolean;
 begin
     if limited and not q.paused then
         wanted := trunkline._allowance(q, wanted);
@@ -200,7 +242,8 @@ begin
             rivals := array(select x::xid from trunkline._open_xids(
                 pg_current_snapshot(), pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
         end if;
-        select p.mixed or e.lapsed, e.places, e.first into leased, places, reached
+        select p.mixed or e.lapsed, e.places, e.first, e.bytes > max_bytes
+        into leased, places, reached, oversized
         from (select (select m.lane from trunkline.message m
                       where m.lane = any(trunkline._lanes()) and m.queue_id = q.id
                         and m.store = q.store and m.due between f.timed_from and at
@@ -209,8 +252,12 @@ begin
                              where h.queue_id = q.id and h.due >= f.handovers_from) as mixed
               offset 0) p,
         lateral (
-            select array_agg(l.ctid) as places, min(l.id) as first, count(l.leased_until) > 0 as lapsed
-            from (select m.ctid, m.id, m.leased_until from trunkline.message m
+            select array_agg(l.ctid) as places, min(l.id) as first,
+                   count(l.leased_until) > 0 as lapsed, sum(l.bytes) as bytes
+            from (select m.ctid, m.id, m.leased_until,
+                         case when max_bytes is not null then trunkline._bytes_at_most(
+                             m.body, m.body_jsonb, m.headers) end as bytes
+                  from trunkline.message m
                   where not p.mixed and m.queue_id = q.id and m.track = 0 and m.store = q.store
                     and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
                     and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
@@ -219,7 +266,8 @@ begin
 
     if leased then
         places := trunkline._claim_lanes(
-            q, f, wanted, lease, consumer, per_key, interleave, body_filter, headers_filter);
+            q, f, wanted, lease, consumer, per_key, interleave, body_filter, headers_filter,
+            max_bytes);
         if limited and places <> '{}' then
             perform trunkline._admit(q, array(
                 select m.id from trunkline.message m where m.store = q.store and m.ctid = any(places)
@@ -231,5 +279,8 @@ begin
     elsif coalesce(reached, trunkline._next_id(q)) - f.reached > 400 or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then
         perform trunkline._raise_floor(q, f, coalesce(reached, trunkline._next_id(q)));
+    end if;
+    if oversized and not leased then
+        places := (trunkline._fit(q, places, max_bytes, 1)).places;
     end if;
 end $$;

@@ -1,6 +1,7 @@
 -- Receiving. A receiver locks only the rows that it takes, and waits for no other receiver.
 
 -- Leases up to `max_messages` and returns them by priority, then id. Counts an attempt for each.
+-- Past the first, it stops before the message that would take the batch over `max_bytes`.
 create or replace function trunkline.receive(
     queue text,
     max_messages integer default 1,
@@ -9,7 +10,8 @@ create or replace function trunkline.receive(
     interleave boolean default false,
     body_contains jsonb default null,
     headers_contain jsonb default null,
-    consumer text default null
+    consumer text default null,
+    max_bytes integer default null
 ) returns setof trunkline.delivery language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
@@ -19,12 +21,19 @@ declare
     at timestamptz;
     stamp bigint;
 begin
-    if (max_messages between 0 and 10000 and per_key >= 1) is not true then
+    if (max_messages between 0 and 10000 and per_key >= 1
+        and (max_bytes is null or (max_bytes >= 0 and per_key = 1))) is not true then
         perform trunkline._count('max_messages', max_messages);
+        if max_bytes < 0 then
+            perform trunkline._refuse('max_bytes', 'zero or more', max_bytes::text);
+        elsif per_key > 1 then
+            perform trunkline._refuse('max_bytes', 'left out when per_key is over 1',
+                                      max_bytes::text);
+        end if;
         perform trunkline._refuse('per_key', '1 or more', per_key::text);
     end if;
     claim := trunkline._claim(q, max_messages, held, leased_by, per_key, interleave is true,
-                              body_contains, headers_contain);
+                              body_contains, headers_contain, max_bytes);
     if not claim.leased and claim.places is not null then
         at := clock_timestamp();
         stamp := trunkline._microseconds(at);
@@ -83,7 +92,8 @@ create or replace function trunkline.exchange(
     outcomes text[] default null,
     delays interval[] default null,
     errors text[] default null,
-    consumer text default null
+    consumer text default null,
+    max_bytes integer default null
 ) returns setof trunkline.delivery language plpgsql as $$
 declare
     settled bigint[] := trunkline._settle(
@@ -95,5 +105,6 @@ begin
             return next stale;
         end loop;
     end if;
-    return query select * from trunkline.receive(queue, max_messages, lease, consumer => consumer);
+    return query select * from trunkline.receive(
+        queue, max_messages, lease, consumer => consumer, max_bytes => max_bytes);
 end $$;
