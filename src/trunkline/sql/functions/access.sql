@@ -32,7 +32,8 @@ begin
         when 'manage' then format('role %s may not manage queues: only the schema''s owner may',
                                   to_json(trunkline._caller()))
         else format('role %s has no %s on %s. The owner gives rights with trunkline.grant().',
-                    to_json(trunkline._caller()), case when need = 'any' then 'rights' else need || ' right' end,
+                    to_json(trunkline._caller()),
+                    case when need = 'any' then 'rights' else need || ' right' end,
                     coalesce('queue ' || to_json(queue_name), 'any queue')) end;
 end $$;
 
@@ -55,23 +56,28 @@ language sql stable as $$
 $$;
 
 -- Runs `command`, a grant or revoke with places for the privileges, the sequence and the role.
-create or replace function trunkline._change_rights(command text, queue text, role text, listed text)
-returns void language plpgsql as $$
+create or replace function trunkline._change_rights(
+    command text, queue text, role text, listed text
+) returns void language plpgsql as $$
 declare
     rights text[] := regexp_split_to_array(trim(listed), '\s*,\s*');
     q trunkline.queue := trunkline._queue(queue);
     known constant jsonb := '{"produce": "usage", "consume": "update", "monitor": "select"}';
 begin
     if rights is null or not known ?& rights then
-        perform trunkline._refuse('rights', 'some of produce, consume and monitor', to_json(listed)::text);
-    elsif role is null or (role <> 'public' and not exists (select from pg_roles r where r.rolname = role)) then
+        perform trunkline._refuse(
+            'rights', 'some of produce, consume and monitor', to_json(listed)::text);
+    elsif role is null
+          or (role <> 'public' and not exists (select from pg_roles r where r.rolname = role)) then
         perform trunkline._refuse('role', 'a role that exists, or public', to_json(role)::text);
     elsif role = current_user then
-        perform trunkline._refuse('role', 'another than the owner, who has every right', to_json(role)::text);
+        perform trunkline._refuse(
+            'role', 'another than the owner, who has every right', to_json(role)::text);
     end if;
     -- Two changes to one sequence's privileges at once would fail, so they queue up here.
     perform from trunkline.queue t where t.id = q.id for no key update;
-    execute format(command, (select string_agg(known ->> r, ', ') from unnest(rights) r), q.bell, role);
+    execute format(
+        command, (select string_agg(known ->> r, ', ') from unnest(rights) r), q.bell, role);
 end $$;
 
 -- Gives a role, and its members, rights on a queue: produce, consume or monitor, or several with
@@ -89,9 +95,10 @@ create or replace function trunkline.revoke(
 $$;
 
 -- Returns who has been given which rights on a queue.
-create or replace function trunkline.list_grants(queue text) returns table (role text, rights text[])
-language sql stable as $$
-    select case when a.grantee = 0 then 'public' else pg_get_userbyid(a.grantee)::text end collate "default",
+create or replace function trunkline.list_grants(queue text)
+returns table (role text, rights text[]) language sql stable as $$
+    select case when a.grantee = 0 then 'public'
+                else pg_get_userbyid(a.grantee)::text end collate "default",
            array_agg(k.name order by k.n)
     from trunkline._queue(queue) q, pg_class c, aclexplode(c.relacl) a,
          unnest('{USAGE,UPDATE,SELECT}'::text[], '{produce,consume,monitor}'::text[])

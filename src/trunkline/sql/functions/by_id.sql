@@ -29,7 +29,8 @@ begin
     return places;
 end $$;
 
--- Gives keys to locked messages that have none. A leased one then holds its key until it is settled.
+-- Gives keys to locked messages that have none. A leased one then holds its key until it is
+-- settled.
 create or replace function trunkline._assign_keys(q trunkline.queue, places tid[], keys text[])
 returns void language plpgsql as $$
 declare
@@ -40,7 +41,8 @@ begin
         -- Each key's first stays in a lane, and brings the others back when its turn has passed.
         lane = case when u.first or m.leased_until is not null
                     then trunkline._waiting_lane(m.priority) end
-    from (select k.place, k.key, row_number() over (partition by k.key collate "C" order by k.n) = 1 as first
+    from (select k.place, k.key,
+                 row_number() over (partition by k.key collate "C" order by k.n) = 1 as first
           from unnest(places, keys) with ordinality k (place, key, n)) u
     where m.store = q.store and m.ctid = u.place;
 end $$;
@@ -96,8 +98,8 @@ begin
     end if;
 end $$;
 
--- Adds a row to the archive, or overwrites the one with the id `replacing`, which is locked. Raises a
--- unique violation if another has its id.
+-- Adds a row to the archive, or overwrites the one with the id `replacing`, which is locked. Raises
+-- a unique violation if another has its id.
 create or replace function trunkline._put_archived(
     q trunkline.queue, a trunkline.archive, replacing bigint
 ) returns void language plpgsql as $$

@@ -129,7 +129,8 @@ begin
 end $$;
 
 -- Leases up to `wanted` messages from all lanes, and returns where they are. On the way it buries
--- the dying and parks those that wait for their key, so that neither uses up the batch.
+-- the dying and parks those that wait for their key, so that neither uses up the batch. It stops
+-- early once `bytes_left` is spent.
 create or replace function trunkline._claim_lanes(
     q trunkline.queue, f trunkline.floor, wanted integer, lease interval, consumer text,
     per_key integer, interleave boolean, body_filter jsonb, headers_filter jsonb, bytes_left bigint
@@ -159,7 +160,8 @@ begin
                           when h.key is null then 'free'
                           when h.id = (select t.id from trunkline._turn(q, h.key, at) t) then 'free'
                           else 'behind' end as state
-              from (select * from trunkline._lane_heads(q, f, at, depth, body_filter, headers_filter) e
+              from (select *
+                    from trunkline._lane_heads(q, f, at, depth, body_filter, headers_filter) e
                     order by e.priority desc, e.id limit depth) h
               offset 0) c;
 
@@ -169,7 +171,8 @@ begin
             changed := trunkline._park(q, seen.behind, at);
         end if;
         if seen.dying is not null then
-            changed := changed + trunkline._bury(q, trunkline._lock_available(q, seen.dying, at, null), null);
+            changed := changed
+                + trunkline._bury(q, trunkline._lock_available(q, seen.dying, at, null), null);
         end if;
         stride := wanted - cardinality(leased);
         if seen.free is not null and changed = 0 then
@@ -207,9 +210,9 @@ begin
     return leased;
 end $$;
 
--- Finds up to `wanted` messages. When only fresh express messages are available, it locks them and
--- leaves the lease to the caller, who then has the rows to return in one statement. Otherwise
--- `leased` is true.
+-- Finds up to `wanted` messages, within `max_bytes`. When only fresh express messages are
+-- available, it locks them and leaves the lease to the caller, who then has the rows to return in
+-- one statement. Otherwise `leased` is true.
 --
 -- Locking and leasing in one statement was 15% slower with two receivers, whose rows interleave.
 create or replace function trunkline._claim(
@@ -240,7 +243,8 @@ begin
         if wanted >= 100 then
             -- Comparing xmax skips a rival's batch at a fifth of the cost of trying each lock.
             rivals := array(select x::xid from trunkline._open_xids(
-                pg_current_snapshot(), pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
+                pg_current_snapshot(),
+                pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
         end if;
         select p.mixed or e.lapsed, e.places, e.first, e.bytes > max_bytes
         into leased, places, reached, oversized
@@ -270,7 +274,8 @@ begin
             max_bytes);
         if limited and places <> '{}' then
             perform trunkline._admit(q, array(
-                select m.id from trunkline.message m where m.store = q.store and m.ctid = any(places)
+                select m.id from trunkline.message m
+                where m.store = q.store and m.ctid = any(places)
             ), cardinality(places));
         end if;
         if f.timed_from < at - interval '10 milliseconds' then

@@ -24,7 +24,7 @@ begin
     select * into q from trunkline.queue t where t.name = queue_name collate "C";
     if found and trunkline._may(q, need) then
         return q;
-    elsif found and not trunkline._may(q, need) then  -- It is null for a queue that was just dropped.
+    elsif found and not trunkline._may(q, need) then  -- null for a queue that was just dropped
         perform trunkline._deny(need, queue_name);
     elsif queue_name is null then
         perform trunkline._refuse('queue', 'a name', null);
@@ -101,12 +101,14 @@ begin
 end $$;
 
 -- Raises TL002 unless an optional array has one value for each message.
-create or replace function trunkline._check_parallel(argument text, given anyarray, messages integer)
-returns void language plpgsql immutable as $$
+create or replace function trunkline._check_parallel(
+    argument text, given anyarray, messages integer
+) returns void language plpgsql immutable as $$
 begin
     if cardinality(given) <> messages then
-        perform trunkline._refuse(argument, format('an array of %s, one for each message', messages),
-                                  cardinality(given)::text);
+        perform trunkline._refuse(
+            argument, format('an array of %s, one for each message', messages),
+            cardinality(given)::text);
     end if;
 end $$;
 
@@ -145,7 +147,8 @@ language sql as $$ select coalesce(pg_sequence_last_value(q.ids), 0) + 1 $$;
 create or replace function trunkline._body(body json, body_jsonb jsonb) returns json
 language sql stable as $$ select coalesce(body, body_jsonb::json, 'null') $$;
 
--- Returns a body as jsonb. One that jsonb cannot hold, such as with \u0000, becomes a string of its text.
+-- Returns a body as jsonb. One that jsonb cannot hold, such as with \u0000, becomes a string of its
+-- text.
 create or replace function trunkline._to_jsonb(body json) returns jsonb
 language plpgsql stable strict as $$
 begin
@@ -161,7 +164,8 @@ language sql stable as $$ select coalesce(body_jsonb, trunkline._to_jsonb(body))
 create or replace function trunkline._with_error(
     errors jsonb, attempt integer, at timestamptz, error text
 ) returns jsonb language sql stable as $$
-    select case when jsonb_array_length(errors) >= 25 then errors - 1 else coalesce(errors, '[]') end
+    select case when jsonb_array_length(errors) >= 25 then errors - 1
+                else coalesce(errors, '[]') end
         || jsonb_build_object('attempt', attempt, 'at', at, 'error', left(error, 4000))
 $$;
 

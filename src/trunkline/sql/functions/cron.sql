@@ -36,18 +36,21 @@ begin
         parts := regexp_match(term, '^(?:\*|([^-*/]+)(?:-([^-*/]+))?)(?:/([^/]+))?$');
         if parts is null then
             perform trunkline._refuse('cron''s ' || field,
-                'a list of *, values and ranges, each with an optional /step', to_json(given)::text);
+                'a list of *, values and ranges, each with an optional /step',
+                to_json(given)::text);
         end if;
         first := trunkline._cron_value(field, coalesce(parts[1], low::text), low, high, names);
         last := case when parts[2] is not null
                          then trunkline._cron_value(field, parts[2], low, high, names)
                      when parts[1] is null or parts[3] is not null then high
                      else first end;
-        step := trunkline._cron_value(field || ' step', coalesce(parts[3], '1'), 1, high - low + 1, null);
+        step := trunkline._cron_value(
+            field || ' step', coalesce(parts[3], '1'), 1, high - low + 1, null);
         if field = 'day of week' and last = 0 and first > 0 then
             last := 7;  -- as in sat-sun
         elsif last < first then
-            perform trunkline._refuse('cron''s ' || field, 'a range from low to high', to_json(term)::text);
+            perform trunkline._refuse(
+                'cron''s ' || field, 'a range from low to high', to_json(term)::text);
         end if;
         allowed := allowed || array(select generate_series(first, last, step));
     end loop;
@@ -92,7 +95,8 @@ begin
     if cardinality(fields) is distinct from 5 then
         perform trunkline._refuse('cron',
             'five fields (minute, hour, day of month, month, day of week) or one of @hourly, '
-            '@daily, @midnight, @weekly, @monthly, @yearly and @annually', to_json(expression)::text);
+            '@daily, @midnight, @weekly, @monthly, @yearly and @annually',
+            to_json(expression)::text);
     end if;
     return row(
         expression, time_zone,
@@ -107,8 +111,9 @@ begin
 end $$;
 
 -- Returns the first wall time later than `after` that matches, or null if none does by `horizon`.
-create or replace function trunkline._next_wall(c trunkline.cron, after timestamp, horizon timestamp)
-returns timestamp language plpgsql immutable as $$
+create or replace function trunkline._next_wall(
+    c trunkline.cron, after timestamp, horizon timestamp
+) returns timestamp language plpgsql immutable as $$
 declare
     day timestamp := date_trunc('day', after);
     hour integer;
@@ -120,7 +125,8 @@ begin
             continue;
         end if;
         if (date_part('day', day) = any(c.days))::integer
-           + (array[date_part('dow', day), date_part('isodow', day)]::integer[] && c.weekdays)::integer
+           + (array[date_part('dow', day), date_part('isodow', day)]::integer[]
+              && c.weekdays)::integer
            >= (case when c.either_day then 1 else 2 end) then
             foreach hour in array c.hours loop
                 continue when day + make_time(hour, 59, 0) <= after;
@@ -182,8 +188,9 @@ end $$;
 
 -- Returns the last tick up to `until`, given one that is no later. It bisects, so a gap of years
 -- takes a few dozen steps.
-create or replace function trunkline._last_tick(c trunkline.cron, tick timestamptz, until timestamptz)
-returns timestamptz language plpgsql as $$
+create or replace function trunkline._last_tick(
+    c trunkline.cron, tick timestamptz, until timestamptz
+) returns timestamptz language plpgsql as $$
 declare
     middle timestamptz;
     following timestamptz;

@@ -19,18 +19,20 @@ begin
     with removed as (
         delete from trunkline.message m where m.store = q.store and m.ctid = any(places)
         returning m.*, trunkline._with_lapse(m.errors, m.attempt, m.leased_until) as history,
-            coalesce(given_reason, trunkline._death(q, m.attempt, m.expires_at, at), 'expired') as reason
+            coalesce(given_reason, trunkline._death(q, m.attempt, m.expires_at, at), 'expired')
+                as reason
     ), dead as (
         select r.*, case when r.reason = 'expired'
-            then trunkline._with_error(r.history, r.attempt, r.expires_at, 'its time to live ran out')
+            then trunkline._with_error(
+                r.history, r.attempt, r.expires_at, 'its time to live ran out')
             else coalesce(r.history, '[]') end as final_errors
         from removed r order by r.id
     ), kept as (
         insert into trunkline.dead_letter (
             queue_id, id, sent_at, died_at, receipt, leased_until, attempt, priority, reason, key,
             errors, headers, body)
-        select q.id, d.id, d.sent_at, at, d.receipt, d.leased_until, d.attempt, d.priority, d.reason,
-               d.key, d.final_errors, d.headers, trunkline._body(d.body, d.body_jsonb)
+        select q.id, d.id, d.sent_at, at, d.receipt, d.leased_until, d.attempt, d.priority,
+               d.reason, d.key, d.final_errors, d.headers, trunkline._body(d.body, d.body_jsonb)
         from dead d where target.id is null
     ), forwarded as (
         insert into trunkline.message (
@@ -65,8 +67,9 @@ begin
         insert into trunkline.message as m (
             id, queue_id, store, track, lane, due, sent_at, receipt, attempt, priority, key,
             errors, headers, body)
-        select r.id, q.id, q.store, 1, trunkline._waiting_lane(r.priority), at, r.sent_at, r.receipt,
-               case when reset then 0 else r.attempt end, r.priority, r.key, r.errors, r.headers, r.body
+        select r.id, q.id, q.store, 1, trunkline._waiting_lane(r.priority), at, r.sent_at,
+               r.receipt, case when reset then 0 else r.attempt end, r.priority, r.key, r.errors,
+               r.headers, r.body
         from removed r
         returning m.ctid
     )
@@ -95,7 +98,8 @@ end $$;
 create or replace function trunkline._mentions(errors jsonb, wanted text) returns boolean
 language sql immutable as $$
     select wanted is null
-        or exists (select from jsonb_array_elements(errors) e where strpos(e ->> 'error', wanted) > 0)
+        or exists (select from jsonb_array_elements(errors) e
+                   where strpos(e ->> 'error', wanted) > 0)
 $$;
 
 -- Locks the dead letters that match, and returns where they are.
@@ -113,7 +117,8 @@ begin
     return array(
         select l.ctid from (select distinct unnest(ids) as id order by 1) u, lateral (
             select d.ctid from trunkline.dead_letter d
-            where d.queue_id = q.id and d.id = u.id and trunkline._mentions(d.errors, error_contains)
+            where d.queue_id = q.id and d.id = u.id
+              and trunkline._mentions(d.errors, error_contains)
             for update) l);
 end $$;
 

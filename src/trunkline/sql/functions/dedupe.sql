@@ -109,7 +109,8 @@ begin
         perform trunkline._lock_replacements(q, dedupe_key);
     end if;
     loop
-        select * into ids, drawn from trunkline._deduplicate(q, array[dedupe_key], place.expires_at);
+        select * into ids, drawn
+        from trunkline._deduplicate(q, array[dedupe_key], place.expires_at);
         exit when drawn[1] is not null;
         if not replacing or trunkline._replace(q, ids[1], body, headers)
            or exists (select from trunkline._dedupe_holder(q, dedupe_key) h where not h.live) then
@@ -130,8 +131,8 @@ begin
         null, array[key], array[dedupe_key], drawn))[1];
 end $$;
 
--- Frees the keys of messages that have left the queue, or starts their window. A key that is locked,
--- or has expired, is left to the sender who takes it over.
+-- Frees the keys of messages that have left the queue, or starts their window. A key that is
+-- locked, or has expired, is left to the sender who takes it over.
 create or replace function trunkline._free_dedupes(q trunkline.queue, ids bigint[], dedupes text[])
 returns void language plpgsql as $$
 declare

@@ -64,7 +64,8 @@ begin
                    coalesce(a.errors, '[]')
             from trunkline.archive a where a.queue_id = q.id and a.id = id
             union all
-            select 'gone', 'It was acknowledged, removed or forwarded as a dead letter, or its send '
+            select 'gone',
+                   'It was acknowledged, removed or forwarded as a dead letter, or its send '
                            'has not committed.', null, '[]'
             where id between 1 and trunkline._next_id(q) - 1
             union all
@@ -94,7 +95,8 @@ begin
     elsif behind is not null then
         summary := format('It waits behind message %s of its key, which %s.', behind, how);
     else
-        next_run_at := case when not q.paused then greatest(at, m.due, trunkline._rate_opens(q, at)) end;
+        next_run_at := case when not q.paused
+                            then greatest(at, m.due, trunkline._rate_opens(q, at)) end;
         summary := case when state = 'ready' then 'It is ready for the next consumer'
                         when attempt > 0 then format('It will be tried again at %s', m.due)
                         else format('It is delayed until %s', m.due) end

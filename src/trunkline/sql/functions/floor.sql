@@ -42,7 +42,8 @@ declare
 begin
     select * into f from trunkline.floor t where t.queue_id = q.id order by t.serial desc limit 1;
     return case
-        when f.server_start is distinct from pg_postmaster_start_time() or f.marked_at > clock_timestamp()
+        when f.server_start is distinct from pg_postmaster_start_time()
+            or f.marked_at > clock_timestamp()
             then trunkline._no_floor()
         when f.open_xids is null then f
         else trunkline._lowered(f, pg_current_snapshot()) end;
@@ -61,7 +62,8 @@ create or replace function trunkline._open_xids(seen pg_snapshot, bound bigint) 
 language sql stable as $$
     select o.xid
     from (select pg_snapshot_xip(seen) union all
-          select generate_series(pg_snapshot_xmax(seen)::text::bigint, bound - 1)::text::xid8) o (xid)
+          select generate_series(pg_snapshot_xmax(seen)::text::bigint, bound - 1)::text::xid8
+    ) o (xid)
     where o.xid is distinct from pg_current_xact_id_if_assigned()
 $$;
 
@@ -103,7 +105,8 @@ begin
     end loop;
     if spent is not null then
         delete from trunkline.lease_watch t where t.ctid = any(array(
-            select s.ctid from trunkline.lease_watch s where s.ctid = any(spent) for update skip locked));
+            select s.ctid from trunkline.lease_watch s where s.ctid = any(spent)
+            for update skip locked));
     end if;
     return next_lapse;
 end $$;
@@ -131,7 +134,8 @@ begin
 end $$;
 
 -- Returns the running transactions that have locked the entries at which `f` stopped. One that did
--- so after a savepoint is known only by its subtransaction. `own_id` is an entry that the caller holds.
+-- so after a savepoint is known only by its subtransaction. `own_id` is an entry that the caller
+-- holds.
 create or replace function trunkline._blockers(
     q trunkline.queue, f trunkline.floor, own_id bigint, bound bigint
 ) returns setof xid8 language sql as $$
@@ -142,10 +146,12 @@ create or replace function trunkline._blockers(
         union all
         select t.xmax from unnest(f.lanes_from) with ordinality l (due, lane), lateral (
             select m.xmax from trunkline.message m
-            where m.lane = l.lane::smallint and m.queue_id = q.id and m.store = q.store and m.due = l.due
+            where m.lane = l.lane::smallint and m.queue_id = q.id and m.store = q.store
+              and m.due = l.due
             order by m.id limit 1) t
     ) e, lateral (
-        select greatest(bound - ((bound - e.xmax::text::bigint) & 4294967295), 0)::text::xid8) w (xid)
+        select greatest(bound - ((bound - e.xmax::text::bigint) & 4294967295), 0)::text::xid8
+    ) w (xid)
     where e.xmax <> 0 and pg_xact_status(w.xid) = 'in progress'
 $$;
 
@@ -178,7 +184,8 @@ begin
     into raised.open_xids, raised.open_ids, raised.open_dues, raised.held_from
     from (select x as xid, array_position(f.open_xids, x) as was from unnest(raised.open_xids) x) o,
     lateral (select min(t.id) as id, min(t.due) as due from held t
-             where o.xid::xid = any(holders) and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
+             where o.xid::xid = any(holders)
+               and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
 end $$;
 
 -- Appends a floor row that starts from `f`, and deletes f's own. `reached` is how far the caller
@@ -215,7 +222,8 @@ begin
           union all
           select x, true from unnest(f.open_xids) x where not trunkline._has_finished(x, seen)
           union all
-          select x, true from trunkline._blockers(q, f, reached, bound) x where f.open_xids is not null
+          select x, true from trunkline._blockers(q, f, reached, bound) x
+          where f.open_xids is not null
     ) o (xid, old)
     where o.xid <> pg_current_xact_id();
 

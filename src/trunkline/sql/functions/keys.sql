@@ -24,8 +24,8 @@ returns table (id bigint, place tid, parked boolean) language sql stable as $$
            order by d.key, d.id limit 1), true))
 $$;
 
--- Moves to a lane each parked message whose turn it is. Returns how many it moved, the keys for which
--- it moved none, and among those the keys whose message another transaction has locked.
+-- Moves to a lane each parked message whose turn it is. Returns how many it moved, the keys for
+-- which it moved none, and among those the keys whose message another transaction has locked.
 create or replace function trunkline._promote(
     q trunkline.queue, keys text[], out promoted integer, out unmoved text[], out missed text[]
 ) language plpgsql as $$
@@ -38,7 +38,8 @@ begin
            array_agg(k.key) filter (where l.ctid is null and t.parked)
     into places, unmoved, missed
     from (select distinct u collate "C" as key from unnest(keys) u) k
-    left join lateral (select * from trunkline._turn(q, k.key, at) t where t.parked offset 0) t on true
+    left join lateral (
+        select * from trunkline._turn(q, k.key, at) t where t.parked offset 0) t on true
     left join lateral (
         select m.ctid from trunkline.message m
         where m.store = q.store and m.ctid = t.place and m.lane is null

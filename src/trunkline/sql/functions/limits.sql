@@ -21,7 +21,8 @@ $$;
 -- Returns when the rate limit next allows a message, or null if it does now.
 create or replace function trunkline._rate_opens(q trunkline.queue, at timestamptz)
 returns timestamptz language sql stable as $$
-    select w.opened_at + q.rate_period from trunkline._rate_window(q, at) w where w.used >= q.rate_limit
+    select w.opened_at + q.rate_period from trunkline._rate_window(q, at) w
+    where w.used >= q.rate_limit
 $$;
 
 -- Returns the admitted messages that are not settled, and whether each lease is still running.
@@ -60,7 +61,8 @@ begin
     select * into last from trunkline._last_admission(q);
     admitted_at := greatest(clock_timestamp(), last.at + interval '1 microsecond');
     if q.max_leased is not null then
-        leased := array(select a.id from trunkline._admitted(q, admitted_at) a union select unnest(ids));
+        leased := array(
+            select a.id from trunkline._admitted(q, admitted_at) a union select unnest(ids));
     end if;
     -- A caller whose snapshot misses a later claim fails to serialize on this row.
     update trunkline.admission a set leased_ids = null where a.queue_id = q.id and a.at = last.at;

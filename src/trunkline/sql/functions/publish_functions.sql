@@ -16,7 +16,9 @@ begin
     for f in
         select p.oid::regprocedure as name, p.proname like '\_%' as internal,
                p.prorettype = 'trigger'::regtype as is_trigger
-        from pg_proc p where p.pronamespace = schema and age(p.xmin) <= 0 and p.proowner = quote_ident(current_user)::regrole
+        from pg_proc p
+        where p.pronamespace = schema and age(p.xmin) <= 0
+          and p.proowner = quote_ident(current_user)::regrole
     loop
         if f.internal and f.is_trigger then
             execute format('revoke all on function %s from public', f.name);

@@ -34,8 +34,9 @@ begin
         )
         select from chain c where c.id = q.id
     ) then
-        perform trunkline._refuse('dead_letter_queue', 'a queue that does not lead back to this one',
-                                  to_json(target_name)::text);
+        perform trunkline._refuse(
+            'dead_letter_queue', 'a queue that does not lead back to this one',
+            to_json(target_name)::text);
     end if;
     return target;
 end $$;
@@ -69,18 +70,20 @@ begin
         q.max_backoff := trunkline._duration_option('max_backoff', max_backoff, q.max_backoff);
         q.dead_letter_queue_id := case
             when dead_letter_queue = trunkline._unset_text() then q.dead_letter_queue_id
-            when dead_letter_queue = (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id)
+            when dead_letter_queue = (select t.name from trunkline.queue t
+                                      where t.id = q.dead_letter_queue_id)
                 then q.dead_letter_queue_id
             when dead_letter_queue is not null
                 then trunkline._dead_letter_target(q, dead_letter_queue) end;
         q.dead_letters_block_key := coalesce(dead_letters_block_key, q.dead_letters_block_key);
-        q.dedupe_window := trunkline._duration_option('dedupe_window', dedupe_window, q.dedupe_window);
+        q.dedupe_window := trunkline._duration_option(
+            'dedupe_window', dedupe_window, q.dedupe_window);
         q.max_leased := trunkline._limit_option('max_leased', max_leased, q.max_leased);
         q.rate_limit := trunkline._limit_option('rate_limit', rate_limit, q.rate_limit);
         q.rate_period := trunkline._duration_option('rate_period', rate_period, q.rate_period);
         q.archive := coalesce(archive, q.archive);
         q.retention := case when retention is not null
-                            then trunkline._duration_option('retention', retention, q.retention) end;
+            then trunkline._duration_option('retention', retention, q.retention) end;
         if q is not distinct from was then
             return;
         end if;
@@ -142,7 +145,8 @@ begin
         perform trunkline._refuse('queue', 'a name of 1 to 80 printable characters',
                                   to_json(left(queue, 100))::text);
     elsif storage not in ('shared', 'unlogged', 'dedicated') then
-        perform trunkline._refuse('storage', 'shared, unlogged or dedicated', to_json(storage)::text);
+        perform trunkline._refuse(
+            'storage', 'shared, unlogged or dedicated', to_json(storage)::text);
     end if;
 
     if not exists (select from trunkline.queue t where t.name = create_queue.queue collate "C") then
@@ -153,7 +157,8 @@ begin
     end if;
 
     if created is not null then
-        execute format('create sequence trunkline.ids_%1$s; create sequence trunkline.bell_%1$s', created);
+        execute format(
+            'create sequence trunkline.ids_%1$s; create sequence trunkline.bell_%1$s', created);
         perform trunkline._close(('trunkline.ids_' || created)::regclass),
                 trunkline._close(('trunkline.bell_' || created)::regclass);
         update trunkline.queue t
@@ -165,7 +170,8 @@ begin
 
     existing := trunkline._storage((trunkline._queue(queue, 'any')).store);
     if storage <> existing then
-        perform trunkline._refuse('storage', existing || ', as when the queue was created', storage);
+        perform trunkline._refuse(
+            'storage', existing || ', as when the queue was created', storage);
     end if;
     perform trunkline.configure_queue(
         queue, lease, max_attempts, backoff, max_backoff, dead_letter_queue, dead_letters_block_key,
@@ -185,9 +191,11 @@ returns table (
            (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id),
            q.dead_letters_block_key, q.dedupe_window, q.max_leased, q.rate_limit, q.rate_period,
            q.archive, q.retention, trunkline._storage(q.store), q.paused, q.created_at
-    from (select * from trunkline.queue a where list_queues.queue is null and trunkline._may(a, 'any')
+    from (select * from trunkline.queue a
+          where list_queues.queue is null and trunkline._may(a, 'any')
           union all
-          select * from trunkline._queue(list_queues.queue, 'any') where list_queues.queue is not null) q
+          select * from trunkline._queue(list_queues.queue, 'any')
+          where list_queues.queue is not null) q
     order by q.name collate "C"
 $$;
 

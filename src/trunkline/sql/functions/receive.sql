@@ -45,8 +45,7 @@ begin
             set leased_until = at, receipt = stamp, attempt = 1, consumer = leased_by
             where m.store = q.store and m.ctid = any(claim.places)
             returning m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb),
-               m.headers, null::text, m.priority,
-                      m.sent_at, m.leased_until, 0
+                      m.headers, null::text, m.priority, m.sent_at, m.leased_until, 0
         )
         select * from taken t order by t.id;
     elsif claim.places <> '{}' then
@@ -72,8 +71,8 @@ begin
             claim.places := trunkline._lease_timed(q, claim.places, q.lease, null, null);
         end if;
         return query
-        select m.id, null::bigint, greatest(m.attempt, 1), trunkline._body(m.body, m.body_jsonb), m.headers,
-               m.key collate "default", m.priority, m.sent_at, null::timestamptz,
+        select m.id, null::bigint, greatest(m.attempt, 1), trunkline._body(m.body, m.body_jsonb),
+               m.headers, m.key collate "default", m.priority, m.sent_at, null::timestamptz,
                trunkline._lapses(m.errors)
         from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
         order by m.priority desc, m.id;

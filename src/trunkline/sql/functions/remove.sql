@@ -100,7 +100,8 @@ begin
                   and m.id between ids[array_lower(ids, 1)] and ids[array_upper(ids, 1)]
                   and (m.id, case when receipts is null then 0
                                   when m.leased_until is not null then m.receipt else -1 end) in (
-                      select u.id, coalesce(u.receipt, 0) from unnest(ids, receipts) u (id, receipt)) is true
+                      select u.id, coalesce(u.receipt, 0)
+                      from unnest(ids, receipts) u (id, receipt)) is true
                 order by m.id for update);
             if cardinality(places) = cardinality(ids) then
                 return places;
@@ -126,7 +127,8 @@ begin
             delete from trunkline.message m
             where m.queue_id = q.id and m.track = 0 and m.store = q.store
               and m.id between low and ids[array_upper(ids, 1)]
-              and ids[m.id - low + 1] = m.id and (receipts is null or receipts[m.id - low + 1] = m.receipt)
+              and ids[m.id - low + 1] = m.id
+              and (receipts is null or receipts[m.id - low + 1] = m.receipt)
             returning m.id
         )
         select array_agg(g.id) into removed from gone g;
@@ -136,7 +138,8 @@ begin
     elsif removed is null then
         return trunkline._remove(q, trunkline._lock_any(q, ids, receipts), archiving);
     end if;
-    select array_agg(u.id), case when receipts is not null then array_agg(u.receipt) end into ids, receipts
+    select array_agg(u.id), case when receipts is not null then array_agg(u.receipt) end
+    into ids, receipts
     from unnest(ids, receipts) u (id, receipt) where u.id not in (select unnest(removed));
     removed := removed || trunkline._remove(q, trunkline._lock_any(q, ids, receipts), false);
     return array(select unnest(removed) order by 1);

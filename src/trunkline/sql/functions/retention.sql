@@ -1,8 +1,8 @@
 -- Retention for the archive. It reads each queue's retention as it is now, and nothing else
 -- removes an archived message.
 
--- Returns, for each queue with rows in a period, the time before which its rows may go, and when
--- its first and last row there were archived.
+-- Returns, for each queue with rows in a period, its retention, and when its first and last row
+-- there were archived.
 create or replace function trunkline._period_contents(opened_at timestamptz)
 returns table (queue_id integer, retention interval, first timestamptz, last timestamptz)
 language sql stable as $$
@@ -29,7 +29,8 @@ language plpgsql as $$
 begin
     return p.opened_at > (select min(t.opened_at) from trunkline.archive_period t)
        and (exists (select from trunkline.archive_period n
-                    where n.retention is not distinct from p.retention and n.opened_at > p.opened_at)
+                    where n.retention is not distinct from p.retention
+                      and n.opened_at > p.opened_at)
             or (p.retention is not null
                 and not exists (select from trunkline.queue q where q.retention = p.retention)))
        and not exists (select from trunkline._period_contents(p.opened_at) c
@@ -86,7 +87,9 @@ begin
     for overdue in
         select p.opened_at, c.queue_id, s.cutoff
         from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
-             lateral (select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)) s (cutoff)
+             lateral (
+                select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)
+             ) s (cutoff)
         where c.first < s.cutoff
           and not (trunkline._may_drop() and trunkline._is_spent(p))
           and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q)

@@ -1,4 +1,4 @@
--- Runs: several consecutive messages of one key, leased together. See keys.sql for whose turn it is.
+-- Runs: several consecutive messages of one key, leased together. See keys.sql for turns.
 
 -- Returns how many of these messages it takes to fill `room`, if each brings its key's run, or one
 -- more than there are if they cannot. Reads no run past the one that fills it.
@@ -49,7 +49,8 @@ create or replace function trunkline._followers(
 $$;
 
 -- Leases up to `room` followers of the leased `heads`, and returns where they now are. A run also
--- ends before a message that is locked. Runs fill one after another, or all in step if `interleave`.
+-- ends before a message that is locked. Runs fill one after another, or all in step if
+-- `interleave`.
 create or replace function trunkline._lease_runs(
     q trunkline.queue, heads tid[], room integer, per_key integer, interleave boolean,
     body_filter jsonb, headers_filter jsonb, lease interval, consumer text

@@ -33,9 +33,11 @@ declare
     created boolean;
 begin
     if name is null or name !~ '^[^\x01-\x1f\x7f-\x9f]{1,200}$' then
-        perform trunkline._refuse('name', '1 to 200 printable characters', to_json(left(name, 100))::text);
+        perform trunkline._refuse(
+            'name', '1 to 200 printable characters', to_json(left(name, 100))::text);
     elsif missed is null or missed not in ('latest', 'all', 'none') then
-        perform trunkline._refuse('missed', 'latest, all or none', to_json(left(missed, 100))::text);
+        perform trunkline._refuse(
+            'missed', 'latest, all or none', to_json(left(missed, 100))::text);
     end if;
     perform trunkline._check_message(document, headers, key, null),
             trunkline._check_message('0', trunkline._tick_headers(headers, name, at), null, null),
@@ -45,7 +47,8 @@ begin
     if exists (
         select from trunkline.schedule s
         where s.name = name collate "C"
-          and (s.queue_id, s.cron, s.time_zone, s.missed, s.body::text, s.headers, s.key, s.priority, s.ttl)
+          and (s.queue_id, s.cron, s.time_zone, s.missed, s.body::text, s.headers, s.key,
+               s.priority, s.ttl)
               is not distinct from
               (q.id, cron, c.time_zone, missed, document::text, headers, key, priority, ttl)
     ) then
@@ -54,10 +57,12 @@ begin
 
     insert into trunkline.schedule as s (
         name, queue_id, cron, time_zone, missed, body, headers, key, priority, ttl, next_tick)
-    values (name, q.id, cron, c.time_zone, missed, document, headers, key, priority, ttl, first_tick)
+    values (name, q.id, cron, c.time_zone, missed, document, headers, key, priority, ttl,
+            first_tick)
     on conflict on constraint schedule_pkey do update
     set queue_id = q.id, cron = cron, time_zone = c.time_zone, missed = missed, body = document,
-        headers = headers, key = key, priority = priority, ttl = ttl, not_before = null, error = null,
+        headers = headers, key = key, priority = priority, ttl = ttl, not_before = null,
+        error = null,
         next_tick = case
             when (s.cron, s.time_zone) = (cron, c.time_zone) then s.next_tick
             else trunkline._next_tick(
@@ -90,8 +95,10 @@ declare
 begin
     return query
     select s.name collate "default", q.name collate "default", s.cron, s.time_zone, s.missed,
-           s.next_tick, s.last_tick, s.error, case when trunkline._may(q, 'consume') then s.body end,
-           case when trunkline._may(q, 'consume') then s.headers end, s.key, s.priority, s.ttl, s.created_at
+           s.next_tick, s.last_tick, s.error,
+           case when trunkline._may(q, 'consume') then s.body end,
+           case when trunkline._may(q, 'consume') then s.headers end,
+           s.key, s.priority, s.ttl, s.created_at
     from trunkline.schedule s join trunkline.queue q on q.id = s.queue_id
     where (wanted is null or s.queue_id = wanted) and trunkline._may(q, 'monitor')
     order by s.name;
@@ -124,14 +131,17 @@ begin
     end loop;
     behind := tick <= at;
     update trunkline.schedule t
-    set next_tick = tick, last_tick = s.last_tick, not_before = case when behind then at end, error = null
+    set next_tick = tick, last_tick = s.last_tick, not_before = case when behind then at end,
+        error = null
     where t.name = s.name;
 end $$;
 
--- Runs the schedules that are due, up to `batch` schedules or messages. Returns how many messages it
--- sent, and whether more may be due. Skips a schedule that another transaction is changing. One that
--- fails keeps its ticks, records why, and is tried again later.
-create or replace function trunkline._run_schedules(batch integer, out done bigint, out more boolean)
+-- Runs the schedules that are due, up to `batch` schedules or messages. Returns how many messages
+-- it sent, and whether more may be due. Skips a schedule that another transaction is changing. One
+-- that fails keeps its ticks, records why, and is tried again later.
+create or replace function trunkline._run_schedules(
+    batch integer, out done bigint, out more boolean
+)
 language plpgsql set lock_timeout = '50ms' as $$
 declare
     at timestamptz := clock_timestamp();

@@ -1,4 +1,4 @@
--- Sending. A sender takes no lock, and waits only for an uncommitted twin with its dedupe key.
+-- Sending. A sender locks no queue, and waits only for an uncommitted twin with its dedupe key.
 
 -- Returns a body as json, whichever way it was given, or raises TL003.
 create or replace function trunkline._json(body json) returns json
@@ -41,7 +41,8 @@ begin
         perform trunkline._refuse('headers', 'a JSON object', jsonb_typeof(headers));
     elsif octet_length(headers::text) > 1048576 then
         raise exception using errcode = 'TL004',
-            message = format('headers take at most 1 MiB, got %s bytes', octet_length(headers::text));
+            message = format(
+                'headers take at most 1 MiB, got %s bytes', octet_length(headers::text));
     elsif octet_length(key) not between 1 and 1024 then
         perform trunkline._refuse('key', '1 to 1024 bytes long', octet_length(key)::text);
     elsif octet_length(dedupe) not between 1 and 1024 then
@@ -127,7 +128,8 @@ begin
         id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body,
         body_jsonb)
     values (trunkline._draw_id(q.ids), q.id, q.store, (lane is not null)::integer, lane, due,
-            coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, body, body_jsonb)
+            coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, body,
+            body_jsonb)
     returning case when trunkline._announce(q) is not null then m.id end into id;
 end $$;
 
@@ -146,8 +148,9 @@ begin
     if dedupes is not null then
         select * into ids, drawn from trunkline._deduplicate(q, dedupes, place.expires_at);
     end if;
-    inserted := trunkline._insert(q, place.sent_at, place.due, place.lane, place.expires_at, priority,
-                                  bodies, headers, headers_each, keys, dedupes, drawn);
+    inserted := trunkline._insert(
+        q, place.sent_at, place.due, place.lane, place.expires_at, priority, bodies, headers,
+        headers_each, keys, dedupes, drawn);
     return coalesce(ids, inserted);
 end $$;
 
@@ -213,8 +216,8 @@ begin
 end $$;
 
 -- Returns each message's key, given one for all or one for each.
-create or replace function trunkline._batch_keys(bodies json[], key text, keys text[]) returns text[]
-language plpgsql immutable as $$
+create or replace function trunkline._batch_keys(bodies json[], key text, keys text[])
+returns text[] language plpgsql immutable as $$
 begin
     if key is null then
         return keys;

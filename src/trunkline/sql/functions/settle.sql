@@ -54,7 +54,8 @@ begin
     return query select unnest(trunkline._ack(q, ids, receipts, coalesce(archive, q.archive)));
 end $$;
 
--- Returns the wait after a failed attempt: doubling up to the cap, then cut by up to half at random.
+-- Returns the wait after a failed attempt: doubling up to the cap, then cut by up to half at
+-- random.
 create or replace function trunkline._backoff(q trunkline.queue, attempt integer) returns interval
 language sql as $$
     select make_interval(secs => (1 - random() / 2) * least(
@@ -124,15 +125,16 @@ begin
     from unnest(outcomes) o where o not in ('ack', 'retry', 'release', 'reject');
 
     for part in
-        select u.outcome = 'ack' as acking, array_agg(u.id) as ids, array_agg(u.receipt) as receipts,
-               array_agg(u.outcome) as outcomes, array_agg(u.delay) as delays,
-               array_agg(u.error) as errors
+        select u.outcome = 'ack' as acking, array_agg(u.id) as ids,
+               array_agg(u.receipt) as receipts, array_agg(u.outcome) as outcomes,
+               array_agg(u.delay) as delays, array_agg(u.error) as errors
         from unnest(ids, receipts, outcomes, delays, errors) u (id, receipt, outcome, delay, error)
         group by 1
     loop
         settled := settled || case
             when part.acking then trunkline._ack(q, part.ids, part.receipts, q.archive)
-            else trunkline._give_back(q, part.ids, part.receipts, part.outcomes, part.delays, part.errors)
+            else trunkline._give_back(
+                q, part.ids, part.receipts, part.outcomes, part.delays, part.errors)
         end;
     end loop;
     return settled;
@@ -144,8 +146,8 @@ create or replace function trunkline.settle(
     delays interval[] default null, errors text[] default null
 ) returns setof bigint language plpgsql as $$
 begin
-    return query select unnest(
-        trunkline._settle(trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors));
+    return query select unnest(trunkline._settle(
+        trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors));
 end $$;
 
 -- Gives every message the same outcome.
@@ -225,7 +227,8 @@ begin
     if skip_locked then
         select array_agg(l.ctid), array_agg(m.id) filter (where l.ctid is null) into places, skipped
         from unnest(ids, receipts) u (id, receipt)
-        join lateral trunkline._message(q, u.id) m on m.receipt = u.receipt and m.leased_until is not null
+        join lateral trunkline._message(q, u.id) m
+            on m.receipt = u.receipt and m.leased_until is not null
         left join lateral (
             select t.ctid from trunkline.message t
             where t.queue_id = q.id and t.track = m.track and t.store = q.store and t.id = m.id
@@ -238,7 +241,8 @@ begin
     deadline := trunkline._writer_clock() + held;
     return query
     update trunkline.message m
-    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline, leased_until = deadline
+    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline,
+        leased_until = deadline
     where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
       and (q.max_leased is null or m.leased_until > deadline - held)
     returning m.id;

@@ -10,11 +10,13 @@ begin
     elsif strpos('.' || given || '.', '..') > 0 then
         perform trunkline._refuse(argument, 'words joined by single dots', to_json(given)::text);
     elsif given ~ '[\x01-\x20\x7f]' then
-        perform trunkline._refuse(argument, 'free of spaces and control characters', to_json(given)::text);
+        perform trunkline._refuse(
+            argument, 'free of spaces and control characters', to_json(given)::text);
     elsif argument = 'topic' and given ~ '[*#]' then
         perform trunkline._refuse(argument, 'free of the wildcards * and #', to_json(given)::text);
     elsif argument = 'pattern' and given ~ '[^.][*#]|[*#][^.]' then
-        perform trunkline._refuse(argument, 'written with * and # as whole words', to_json(given)::text);
+        perform trunkline._refuse(
+            argument, 'written with * and # as whole words', to_json(given)::text);
     end if;
     return string_to_array(given, '.');
 end $$;
@@ -30,7 +32,8 @@ begin
            case when pattern ~ '[*#]' then '^' || string_agg(
                case when w.word = '#' then '(?:\.[^.]+)*'
                     else '\.' || replace(replace(
-                        regexp_replace(w.word, '[][\\^$+?(){}|]', '\\\&', 'g'), '*', '[^.]+'), '#', '.*')
+                        regexp_replace(w.word, '[][\\^$+?(){}|]', '\\\&', 'g'),
+                        '*', '[^.]+'), '#', '.*')
                end, '' order by w.n) || '$' end
     from unnest(string_to_array(pattern, '.')) with ordinality w (word, n)
     on conflict on constraint binding_pkey do nothing;
@@ -54,7 +57,8 @@ begin
     if pattern is null then
         perform trunkline._refuse('pattern', 'a pattern', null);
     end if;
-    delete from trunkline.binding b where b.queue_id = q.id and b.pattern = unbind.pattern collate "C";
+    delete from trunkline.binding b
+    where b.queue_id = q.id and b.pattern = unbind.pattern collate "C";
     return found;
 end $$;
 
@@ -158,7 +162,8 @@ begin
         from trunkline._subscribers(topic, words) q
     ), added as (
         insert into trunkline.message (
-            id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body)
+            id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers,
+            body)
         select c.id, c.queue_id, c.store, (place.lane is not null)::integer, place.lane, place.due,
                place.sent_at, place.expires_at, priority, key, headers, document
         from copies c

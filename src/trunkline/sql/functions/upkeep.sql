@@ -36,7 +36,8 @@ end $$;
 create or replace function trunkline.upkeep(batch integer default 10000)
 returns table (task text, done bigint, more boolean) language plpgsql as $$
 begin
-    if not (trunkline._is_owner() or exists (select from trunkline.queue q where trunkline._may(q, 'consume'))) then
+    if not (trunkline._is_owner()
+            or exists (select from trunkline.queue q where trunkline._may(q, 'consume'))) then
         perform trunkline._deny('consume', null);
     elsif trunkline._count('batch', batch) = 0 then
         perform trunkline._refuse('batch', '1 or more', '0');

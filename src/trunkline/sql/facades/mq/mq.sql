@@ -13,9 +13,11 @@ if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespa
 end if;
 
 if not exists (select from trunkline.queue q where q.name = 'mq') then
-    perform trunkline.create_queue('mq', lease => '5 minutes', max_attempts => null, archive => true);
+    perform trunkline.create_queue(
+        'mq', lease => '5 minutes', max_attempts => null, archive => true);
 end if;
-update trunkline.queue q set channel = 'queue_new_message' where q.name = 'mq' and q.channel is null;
+update trunkline.queue q set channel = 'queue_new_message'
+where q.name = 'mq' and q.channel is null;
 
 create or replace function mq._trunkline_queue() returns trunkline.queue
 language plpgsql stable as $$ begin

@@ -33,7 +33,8 @@ if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespa
 end if;
 
 create or replace view pgmq.meta with (security_barrier) as
-select q.name::varchar collate "default" as queue_name, r.is_partitioned, q.store = 1 as is_unlogged,
+select q.name::varchar collate "default" as queue_name, r.is_partitioned,
+       q.store = 1 as is_unlogged,
        q.created_at
 from pgmq._registry r join trunkline.queue q on q.id = r.queue_id
 where trunkline._may(q, 'any');
@@ -81,7 +82,8 @@ $$;
 create or replace function pgmq._group_key(headers jsonb) returns text
 language sql immutable as $$
     select case when octet_length(headers ->> 'x-pgmq-group') not between 1 and 1024
-                then encode(sha256(decode(replace(headers ->> 'x-pgmq-group', '\', '\\'), 'escape')), 'hex')
+                then encode(
+                    sha256(decode(replace(headers ->> 'x-pgmq-group', '\', '\\'), 'escape')), 'hex')
                 else coalesce(headers ->> 'x-pgmq-group', '_default_fifo_group') end
 $$;
 

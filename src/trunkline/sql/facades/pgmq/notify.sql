@@ -12,7 +12,8 @@ grant select on pgmq.notify_insert_throttle to public;
 create or replace function pgmq._registered(queue_name text) returns integer
 language plpgsql stable as $$
 declare
-    found_id integer := (select q.id from trunkline.queue q join pgmq._registry r on r.queue_id = q.id
+    found_id integer := (select q.id from trunkline.queue q
+                         join pgmq._registry r on r.queue_id = q.id
                          where q.name = queue_name collate "C");
 begin
     if found_id is null then
@@ -30,7 +31,8 @@ language sql as $$
         returning r.queue_id, r.view_suffix
     )
     update trunkline.queue q
-    set channel = case when interval_ms is not null then ('pgmq.q_' || n.view_suffix || '.INSERT')::name end
+    set channel = case when interval_ms is not null
+        then ('pgmq.q_' || n.view_suffix || '.INSERT')::name end
     from noted n where q.id = n.queue_id
 $$;
 
@@ -50,7 +52,8 @@ returns void language plpgsql as $$
 begin
     perform trunkline._require_owner(), pgmq._registered(queue_name);
     if not exists (select from pgmq.notify_insert_throttle t where t.queue_name = $1) then
-        raise exception 'Queue "%" does not have notify_insert enabled. Call pgmq.enable_notify_insert()',
+        raise exception
+            'Queue "%" does not have notify_insert enabled. Call pgmq.enable_notify_insert()',
             queue_name;
     end if;
     perform pgmq.enable_notify_insert(queue_name, throttle_interval_ms);
@@ -60,7 +63,8 @@ create or replace function pgmq.disable_notify_insert(queue_name text) returns v
 language plpgsql as $$
 begin
     perform pgmq._view_suffix(queue_name);
-    perform pgmq._set_notify(q.id, null) from trunkline.queue q where q.name = queue_name collate "C";
+    perform pgmq._set_notify(q.id, null) from trunkline.queue q
+    where q.name = queue_name collate "C";
 end $$;
 
 create or replace function pgmq.list_notify_insert_throttles()

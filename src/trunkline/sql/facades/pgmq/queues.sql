@@ -95,7 +95,8 @@ create or replace function pgmq.convert_archive_partitioned(
     table_name text, partition_interval text default '10000',
     retention_interval text default '100000', leading_partition integer default 10
 ) returns void language plpgsql as $$ begin
-    perform pgmq._retain(table_name, retention_interval) from pgmq.meta m where m.queue_name = table_name;
+    perform pgmq._retain(table_name, retention_interval) from pgmq.meta m
+    where m.queue_name = table_name;
 end $$;
 
 create or replace function pgmq.detach_archive(queue_name text) returns void
@@ -151,10 +152,12 @@ begin
     into result.newest_msg_age_sec, result.oldest_msg_age_sec
     from (values (0::smallint, low), (1::smallint, 0)) t (track, low), lateral (
         select (select m.sent_at from trunkline.message m
-                where m.queue_id = q.id and m.track = t.track and m.store = q.store and m.id >= t.low
+                where m.queue_id = q.id and m.track = t.track and m.store = q.store
+                  and m.id >= t.low
                 order by m.id limit 1) as oldest,
                (select m.sent_at from trunkline.message m
-                where m.queue_id = q.id and m.track = t.track and m.store = q.store and m.id >= t.low
+                where m.queue_id = q.id and m.track = t.track and m.store = q.store
+                  and m.id >= t.low
                 order by m.id desc limit 1) as newest
         offset 0) e
     where e.oldest is not null;
@@ -174,5 +177,6 @@ language plpgsql as $$
 begin
     return query select m.* from (
         select l.queue_name from pgmq.list_queues() l
-        where trunkline._may(trunkline._queue(l.queue_name, 'any'), 'monitor') offset 0) l, pgmq.metrics(l.queue_name) m;
+        where trunkline._may(trunkline._queue(l.queue_name, 'any'), 'monitor') offset 0) l,
+        pgmq.metrics(l.queue_name) m;
 end $$;

@@ -37,7 +37,8 @@ create or replace function pgmq._claim_grouped(
     out places tid[], out leased boolean
 ) language plpgsql as $$
 begin
-    places := trunkline._claim_ignoring_keys(pgmq._group(q), qty, lease, pgmq._reader(), conditional);
+    places := trunkline._claim_ignoring_keys(
+        pgmq._group(q), qty, lease, pgmq._reader(), conditional);
     leased := true;
 end $$;
 
@@ -54,7 +55,8 @@ begin
     if q.grouped then
         claim := pgmq._claim_grouped(q, wanted, held, nullif(conditional, '{}'));
     else
-        claim := trunkline._claim(q, wanted, held, pgmq._reader(), 1, false, nullif(conditional, '{}'), null);
+        claim := trunkline._claim(
+            q, wanted, held, pgmq._reader(), 1, false, nullif(conditional, '{}'), null);
     end if;
     if claim.leased then
         return query select * from pgmq._records(q, claim.places) r order by r.msg_id;
@@ -99,7 +101,8 @@ declare
     held interval := pgmq._natural('vt', vt) * interval '1 second';
     wanted integer := pgmq._natural('qty', qty);
     q trunkline.queue := pgmq._group(pgmq._trunkline_queue(queue_name, 'consume'));
-    claim record := trunkline._claim(q, wanted, held, pgmq._reader(), per_key, interleave, null, null);
+    claim record := trunkline._claim(
+        q, wanted, held, pgmq._reader(), per_key, interleave, null, null);
 begin
     if not claim.leased and claim.places is not null then  -- sent without a key a moment ago
         claim.places := trunkline._lease_timed(q, claim.places, held, pgmq._reader(), null);
@@ -139,7 +142,8 @@ declare
 begin
     while clock_timestamp() < stop_at loop
         case kind
-            when 'plain' then return query select * from pgmq.read(queue_name, vt, qty, conditional);
+            when 'plain' then
+                return query select * from pgmq.read(queue_name, vt, qty, conditional);
             when 'runs' then return query select * from pgmq.read_grouped(queue_name, vt, qty);
             when 'rr' then return query select * from pgmq.read_grouped_rr(queue_name, vt, qty);
             when 'head' then return query select * from pgmq.read_grouped_head(queue_name, vt, qty);
@@ -161,21 +165,24 @@ create or replace function pgmq.read_grouped_with_poll(
     queue_name text, vt integer, qty integer, max_poll_seconds integer default 5,
     poll_interval_ms integer default 100
 ) returns setof pgmq.message_record language plpgsql as $$ begin
-    return query select * from pgmq._poll('runs', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
+    return query
+    select * from pgmq._poll('runs', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
 end $$;
 
 create or replace function pgmq.read_grouped_rr_with_poll(
     queue_name text, vt integer, qty integer, max_poll_seconds integer default 5,
     poll_interval_ms integer default 100
 ) returns setof pgmq.message_record language plpgsql as $$ begin
-    return query select * from pgmq._poll('rr', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
+    return query
+    select * from pgmq._poll('rr', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
 end $$;
 
 create or replace function pgmq.read_grouped_head_with_poll(
     queue_name text, vt integer, qty integer, max_poll_seconds integer default 5,
     poll_interval_ms integer default 100
 ) returns setof pgmq.message_record language plpgsql as $$ begin
-    return query select * from pgmq._poll('head', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
+    return query
+    select * from pgmq._poll('head', queue_name, vt, qty, max_poll_seconds, poll_interval_ms);
 end $$;
 
 create or replace function pgmq.create_fifo_index(queue_name text) returns void

@@ -1,7 +1,9 @@
 -- Sending. `available_at` is null for at once. Bodies stay jsonb, so neither way converts them.
 
 create or replace function pgmq._delay(delay integer) returns timestamptz
-language sql as $$ select case when delay is distinct from 0 then pgmq._after('delay', delay) end $$;
+language sql as $$
+    select case when delay is distinct from 0 then pgmq._after('delay', delay) end
+$$;
 
 create or replace function pgmq._delay(delay timestamptz) returns timestamptz
 language sql as $$
@@ -19,8 +21,9 @@ begin
         return trunkline._insert_one(q, null, null, null, null, 0, null, headers, null, msg);
     end if;
     place := trunkline._place('0', available_at, 0, null, q.grouped);
-    return trunkline._insert_one(q, place.sent_at, place.due, place.lane, null, 0,
-                                 case when q.grouped then pgmq._group_key(headers) end, headers, null, msg);
+    return trunkline._insert_one(
+        q, place.sent_at, place.due, place.lane, null, 0,
+        case when q.grouped then pgmq._group_key(headers) end, headers, null, msg);
 end $$;
 
 create or replace function pgmq._check_batch(msgs jsonb[], headers jsonb[]) returns void
@@ -45,7 +48,8 @@ begin
         perform pgmq._check_batch(msgs, headers);
     end if;
     if q.grouped then
-        keys := array(select pgmq._group_key(u.headers) from unnest(msgs, headers) u (msg, headers));
+        keys := array(
+            select pgmq._group_key(u.headers) from unnest(msgs, headers) u (msg, headers));
     end if;
     return trunkline._insert(q, place.sent_at, place.due, place.lane, null, 0, null, null, headers,
                              keys, null, null, msgs);
@@ -63,50 +67,62 @@ end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
+    return next pgmq._send(
+        pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
+    return next pgmq._send(
+        pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(
+        pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(
+        pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, null));
+    return query select unnest(
+        pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, null));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, null));
+    return query select unnest(
+        pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, null));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(
+        pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
+    return query select unnest(pgmq._send_batch(
+        pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
 end $$;
 
-create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[], delay integer)
-returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
+create or replace function pgmq.send_batch(
+    queue_name text, msgs jsonb[], headers jsonb[], delay integer
+) returns setof bigint language plpgsql as $$ begin
+    return query select unnest(pgmq._send_batch(
+        pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
 end $$;
 
-create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[], delay timestamptz)
-returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
+create or replace function pgmq.send_batch(
+    queue_name text, msgs jsonb[], headers jsonb[], delay timestamptz
+) returns setof bigint language plpgsql as $$ begin
+    return query select unnest(pgmq._send_batch(
+        pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
 end $$;

@@ -7,7 +7,8 @@ declare
 begin
     return case when q.archive then trunkline._remove_ids(q, array[msg_id], null, true) <> '{}'
                 when not q.grouped and trunkline._remove_express(q, msg_id, null) then true
-                else trunkline._remove(q, trunkline._lock(q, array[msg_id], null), false) <> '{}' end;
+                else trunkline._remove(
+                    q, trunkline._lock(q, array[msg_id], null), false) <> '{}' end;
 end $$;
 
 create or replace function pgmq.delete(queue_name text, msg_ids bigint[]) returns setof bigint
@@ -20,12 +21,14 @@ end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_id bigint) returns boolean
 language plpgsql as $$ begin
-    return trunkline._remove_ids(pgmq._trunkline_queue(queue_name, 'consume'), array[msg_id], null, true) <> '{}';
+    return trunkline._remove_ids(
+        pgmq._trunkline_queue(queue_name, 'consume'), array[msg_id], null, true) <> '{}';
 end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_ids bigint[]) returns setof bigint
 language plpgsql as $$ begin
-    return query select unnest(trunkline._remove_ids(pgmq._trunkline_queue(queue_name, 'consume'), msg_ids, null, true));
+    return query select unnest(
+        trunkline._remove_ids(pgmq._trunkline_queue(queue_name, 'consume'), msg_ids, null, true));
 end $$;
 
 create or replace function pgmq._set_vt(queue_name text, msg_ids bigint[], available_at timestamptz)
@@ -39,7 +42,8 @@ begin
     elsif num_nonnulls(variadic places) > 0 then
         places := trunkline._reschedule(q, places, pgmq._delay(available_at));
         return query
-        select r.msg_id, r.read_ct, r.enqueued_at, r.last_read_at, available_at, r.message, r.headers
+        select r.msg_id, r.read_ct, r.enqueued_at, r.last_read_at, available_at, r.message,
+               r.headers
         from pgmq._records(q, places) r order by r.msg_id;
     end if;
 end $$;

@@ -8,11 +8,13 @@ begin
         raise exception '% cannot be NULL or empty', argument;
     elsif length(given) > 255 then
         raise exception '% length cannot exceed 255 characters, got %', argument, length(given);
-    elsif translate(given, 'abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789' || allowed, '') <> '' then
+    elsif translate(given, 'abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789'
+                    || allowed, '') <> '' then
         raise exception '% contains invalid characters. Use letters, digits and %. Got: %',
             argument, allowed, to_json(given);
     elsif strpos('.' || given || '.', '..') > 0 then
-        raise exception '% cannot start with a dot, end with a dot or contain consecutive dots. Got: %',
+        raise exception
+            '% cannot start with a dot, end with a dot or contain consecutive dots. Got: %',
             argument, given;
     elsif strpos(translate(given, '#', '*'), '**') > 0 then
         raise exception '% cannot contain adjacent wildcards. Got: %', argument, given;
@@ -100,12 +102,14 @@ begin
            (select q.name collate "default" from trunkline.queue q where q.id = b.queue_id),
            pgmq._regex(b.pattern, b.regex) collate "default"
     from trunkline._routes(routing_key, words) b
-    where exists (select from trunkline.queue q where q.id = b.queue_id and trunkline._may(q, 'monitor'))
+    where exists (select from trunkline.queue q
+                  where q.id = b.queue_id and trunkline._may(q, 'monitor'))
     order by 1, 2;
 end $$;
 
-create or replace function pgmq.send_topic(routing_key text, msg jsonb, headers jsonb, delay integer)
-returns integer language plpgsql as $$
+create or replace function pgmq.send_topic(
+    routing_key text, msg jsonb, headers jsonb, delay integer
+) returns integer language plpgsql as $$
 declare
     words text[] := pgmq._words(routing_key);
     available_at timestamptz;
@@ -123,8 +127,10 @@ end $$;
 create or replace function pgmq.send_topic(routing_key text, msg jsonb) returns integer
 language plpgsql as $$ begin return pgmq.send_topic(routing_key, msg, null, 0); end $$;
 
-create or replace function pgmq.send_topic(routing_key text, msg jsonb, delay integer) returns integer
-language plpgsql as $$ begin return pgmq.send_topic(routing_key, msg, null, delay); end $$;
+create or replace function pgmq.send_topic(routing_key text, msg jsonb, delay integer)
+returns integer language plpgsql as $$ begin
+    return pgmq.send_topic(routing_key, msg, null, delay);
+end $$;
 
 create or replace function pgmq._send_batch_topic(
     routing_key text, msgs jsonb[], headers jsonb[], available_at timestamptz
@@ -133,7 +139,8 @@ declare
     words text[] := pgmq._words(routing_key);
 begin
     perform pgmq._check_batch(msgs, headers);
-    return query select q.name collate "default", unnest(pgmq._send_batch(q, msgs, headers, available_at))
+    return query
+    select q.name collate "default", unnest(pgmq._send_batch(q, msgs, headers, available_at))
     from trunkline._subscribers(routing_key, words) q;
 end $$;
 
@@ -157,12 +164,16 @@ returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
     return query select * from pgmq._send_batch_topic(routing_key, msgs, null, pgmq._delay(delay));
 end $$;
 
-create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[], headers jsonb[], delay integer)
-returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
+create or replace function pgmq.send_batch_topic(
+    routing_key text, msgs jsonb[], headers jsonb[], delay integer
+) returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
+    return query
+    select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
 end $$;
 
-create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[], headers jsonb[], delay timestamptz)
-returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
+create or replace function pgmq.send_batch_topic(
+    routing_key text, msgs jsonb[], headers jsonb[], delay timestamptz
+) returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
+    return query
+    select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
 end $$;

@@ -20,7 +20,8 @@ begin
 
         create view pgmq.%2$I with (security_barrier) as
         select a.id as msg_id, a.attempt as read_ct, a.sent_at as enqueued_at,
-               trunkline._received_at(a.receipt) as last_read_at, a.archived_at, a.available_at as vt,
+               trunkline._received_at(a.receipt) as last_read_at, a.archived_at,
+               a.available_at as vt,
                trunkline._body_jsonb(a.body, a.body_jsonb) as message, a.headers
         from trunkline.archive a where a.queue_id = %3$s and trunkline._require_reader(%6$L, %5$L);
         alter view pgmq.%2$I alter read_ct set default 0;
@@ -38,7 +39,8 @@ end $$;
 create or replace function pgmq._drop_views() returns trigger
 language plpgsql as $$
 begin
-    execute format('drop view if exists pgmq.%I, pgmq.%I', 'q_' || old.view_suffix, 'a_' || old.view_suffix);
+    execute format(
+        'drop view if exists pgmq.%I, pgmq.%I', 'q_' || old.view_suffix, 'a_' || old.view_suffix);
     return null;
 end $$;
 
@@ -68,9 +70,11 @@ declare
 begin
     if tg_op <> 'DELETE' then
         if new.msg_id is distinct from old.msg_id then
-            raise generated_always using message = 'msg_id is given by the queue, and cannot be written';
+            raise generated_always
+                using message = 'msg_id is given by the queue, and cannot be written';
         end if;
-        perform pgmq._not_null('read_ct', new.read_ct), pgmq._not_null('enqueued_at', new.enqueued_at),
+        perform pgmq._not_null('read_ct', new.read_ct),
+                pgmq._not_null('enqueued_at', new.enqueued_at),
                 pgmq._not_null('vt', new.vt);
     end if;
     if tg_op = 'INSERT' then
@@ -85,12 +89,14 @@ begin
     if not found then
         return null;
     elsif tg_op <> 'INSERT' then
-        -- A vt that has passed moves when the message's turn comes, as this statement may have caused.
+        -- A vt that has passed moves when the message's turn comes, as this statement may have
+        -- caused.
         at := clock_timestamp();
         perform pgmq._check_unchanged(old.msg_id,
             (stored.read_ct, stored.enqueued_at, stored.last_read_at, greatest(stored.vt, at),
              stored.message, stored.headers) is not distinct from
-            (old.read_ct, old.enqueued_at, old.last_read_at, greatest(old.vt, at), old.message, old.headers));
+            (old.read_ct, old.enqueued_at, old.last_read_at, greatest(old.vt, at), old.message,
+             old.headers));
     end if;
 
     if tg_op = 'DELETE' then
@@ -100,7 +106,8 @@ begin
         perform trunkline._rewrite(
             q, places[1], pgmq._delay(new.vt), new.read_ct, new.enqueued_at, new.last_read_at,
             new.headers, new.message,
-            case when q.grouped then nullif(pgmq._group_key(new.headers), pgmq._group_key(stored.headers)) end);
+            case when q.grouped
+                then nullif(pgmq._group_key(new.headers), pgmq._group_key(stored.headers)) end);
     end if;
     return new;
 end $$;
@@ -112,14 +119,16 @@ declare
     a trunkline.archive;
 begin
     if tg_op <> 'INSERT' then
-        select * into a from trunkline.archive t where t.queue_id = q.id and t.id = old.msg_id for update;
+        select * into a from trunkline.archive t
+        where t.queue_id = q.id and t.id = old.msg_id for update;
         if not found then
             return null;
         end if;
         perform pgmq._check_unchanged(old.msg_id,
             (a.attempt, a.sent_at, trunkline._received_at(a.receipt), a.archived_at, a.available_at,
              trunkline._body_jsonb(a.body, a.body_jsonb), a.headers) is not distinct from
-            (old.read_ct, old.enqueued_at, old.last_read_at, old.archived_at, old.vt, old.message, old.headers));
+            (old.read_ct, old.enqueued_at, old.last_read_at, old.archived_at, old.vt, old.message,
+             old.headers));
     end if;
     if tg_op = 'DELETE' then
         perform trunkline._delete_archived(q, array[old.msg_id]);
