@@ -53,6 +53,7 @@ create table trunkline.message (
     track smallint not null,
     leased_until timestamptz,  -- set from a delivery until it is settled, even once it has lapsed
     receipt bigint,            -- the time of the last delivery in microseconds; it only grows
+    first_receipt bigint,      -- that of the first delivery, once there has been a second
     due timestamptz,
     expires_at timestamptz,
     lane smallint,

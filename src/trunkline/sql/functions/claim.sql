@@ -118,6 +118,7 @@ begin
         update trunkline.message m
         set track = 1, lane = trunkline._waiting_lane(m.priority), due = at + lease,
             leased_until = at + lease, receipt = greatest(m.receipt + 1, stamp),
+            first_receipt = coalesce(m.first_receipt, m.receipt),
             attempt = m.attempt + 1, consumer = leased_by,
             slot = case when m.key is not null then key_slot end,
             errors = trunkline._with_lapse(m.errors, m.attempt, m.leased_until)
