@@ -59,6 +59,7 @@ def test_examples_run_and_print_what_is_shown(page, server, dsn, tmp_path, monke
     program = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", program)
     monkeypatch.setenv("TRUNKLINE_DSN", dsn)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.chdir(tmp_path)
     psql = [server.bin_dir / "psql", "-Xq", "--set=ON_ERROR_STOP=1", "--pset=footer=off", dsn]
 

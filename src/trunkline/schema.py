@@ -31,7 +31,7 @@ def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
     parts = {
         "version": str(SCHEMA_VERSION),
         "tables": (_SQL / "tables.sql").read_text("utf-8"),
-        "functions": _read("functions"),
+        "functions": _read("functions") + _read("facades/sqs"),
         "facades": "\n".join(
             f"{_read(f'facades/{name}')}perform trunkline._publish_functions('{name}');"
             for name in facades

@@ -21,6 +21,7 @@ from trunkline.cli import (
     replay,
     schedules,
     send,
+    sqs,
     top,
     topics,
     worker,
@@ -43,6 +44,7 @@ def trunkline() -> None:
 app.command()(demo.demo)
 app.command()(dev.dev)
 app.command()(install.install)
+app.command()(sqs.sqs)
 app.command()(worker.worker)
 app.command("send")(send.send)
 app.command()(receive.receive)

@@ -1,0 +1,156 @@
+-- Receiving and settling through SQS. A receipt handle is an id, a receipt and their seal.
+
+create or replace function trunkline._sqs_key(q trunkline.queue) returns bytea
+language plpgsql stable as $$
+begin
+    return (select s.secret from trunkline.sqs_secret s order by s.secret limit 1) || int4send(q.id);
+end $$;
+
+-- The input has a fixed length and half the hash is dropped, so one seal leads to no other.
+create or replace function trunkline._sqs_seal(key bytea, id bigint, receipt bigint) returns text
+language sql immutable as $$
+    select encode(substr(sha256(key || int8send(id) || int8send(receipt)), 1, 16), 'hex')
+$$;
+
+-- Returns the entries of a request, a list of {id, receipt, seal, timeout}, with their positions.
+create or replace function trunkline._sqs_handles(key bytea, entries jsonb)
+returns table (n bigint, id bigint, receipt bigint, timeout interval, genuine boolean)
+language sql stable as $$
+    select e.n, e.id, e.receipt, e.timeout * interval '1 second',
+           e.seal = trunkline._sqs_seal(key, e.id, e.receipt) is true
+    from rows from (jsonb_to_recordset(entries) as (id bigint, receipt bigint, seal text, timeout integer))
+         with ordinality e (id, receipt, seal, timeout, n)
+$$;
+
+-- Receives from a FIFO queue under the name of an attempt. If an earlier receive had that name, and its
+-- leases are all as it left them, it renews and returns those. Waits for a rival with the same name.
+create or replace function trunkline._sqs_receive_once(
+    q trunkline.queue, wanted integer, lease interval, attempt_name text
+) returns setof trunkline.delivery language plpgsql as $$
+declare
+    earlier trunkline.sqs_attempt;
+    taken trunkline.delivery[];
+begin
+    perform pg_advisory_xact_lock(hashtextextended('trunkline.sqs ' || attempt_name, q.id));
+    delete from trunkline.sqs_attempt a where a.queue_id = q.id and a.name = attempt_name collate "C"
+    returning * into earlier;
+    if earlier.until > clock_timestamp() and cardinality(earlier.ids) = (
+        select count(*) from unnest(earlier.ids, earlier.receipts) u (id, receipt), trunkline._message(q, u.id) m
+        where m.receipt = u.receipt and m.leased_until between clock_timestamp() and earlier.leased_until
+    ) then
+        earlier.ids := array(select trunkline.extend_batch(q.name, earlier.ids, earlier.receipts, lease));
+        taken := array(
+            select (m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb), m.headers, m.key,
+                    m.priority, m.sent_at, m.leased_until, 0)::trunkline.delivery
+            from unnest(earlier.ids) u (id), trunkline._message(q, u.id) m order by m.priority desc, m.id);
+    else
+        earlier.until := clock_timestamp() + interval '5 minutes';
+        taken := array(select r from trunkline.receive(q.name, wanted, lease, wanted, consumer => 'sqs') r);
+    end if;
+    insert into trunkline.sqs_attempt
+    select q.id, attempt_name, earlier.until, array_agg(t.id), array_agg(t.receipt), max(t.leased_until)
+    from unnest(taken) t having count(*) > 0;
+    return query select * from unnest(taken);
+end $$;
+
+-- Receives by {count, timeout, attempt}. Returns the id prefix, and the messages or else the queue's
+-- wait time.
+create or replace function trunkline._sqs_receive(q trunkline.queue, request jsonb) returns json
+language plpgsql as $$
+declare
+    wanted integer := request -> 'count';
+    lease interval := coalesce((request ->> 'timeout')::integer * interval '1 second', q.lease);
+    attempt_name text := left(request ->> 'attempt', 128);
+    seal_key bytea := trunkline._sqs_key(q);
+    messages json;
+begin
+    select json_agg(m) into messages from (
+        select r.id, r.receipt, trunkline._sqs_seal(seal_key, r.id, r.receipt) as seal, r.attempt,
+               r.body::text, r.headers::text, r.key, trunkline._sqs_milliseconds(r.sent_at) as sent,
+               -- The statement's snapshot has the message as it was before this delivery.
+               coalesce(case when r.attempt > 1 then (
+                   select coalesce(e.first_receipt, e.receipt) from trunkline._message(q, r.id) e
+               ) end, r.receipt) / 1000 as first_received,
+               case when r.headers ? 'dead_letter' then (
+                   select trunkline._sqs_id_prefix(t) from trunkline.queue t
+                   where t.name = (r.headers #>> '{dead_letter,queue}') collate "C"
+                     and t.dead_letter_queue_id = q.id
+               ) end as origin
+        from (select * from trunkline.receive(
+                  q.name, wanted, lease, case when trunkline._sqs_is_fifo(q) then wanted else 1 end,
+                  consumer => 'sqs') where attempt_name is null
+              union all
+              select * from trunkline._sqs_receive_once(q, wanted, lease, attempt_name)
+              where attempt_name is not null) r) m;
+    return json_build_array(
+        trunkline._sqs_id_prefix(q), coalesce(messages, '[]'),
+        coalesce(trunkline._sqs_settings(q) -> 'ReceiveMessageWaitTimeSeconds', '0'));
+end $$;
+
+-- Acks the messages of genuine handles, and returns each other entry's fault by its position. As in
+-- SQS, a stale handle is no fault.
+create or replace function trunkline._sqs_delete(q trunkline.queue, entries jsonb) returns json
+language plpgsql as $$
+declare
+    seal_key bytea := trunkline._sqs_key(q);
+    ids bigint[];
+    receipts bigint[];
+    faults json;
+begin
+    select array_agg(h.id) filter (where h.genuine), array_agg(h.receipt) filter (where h.genuine),
+           json_object_agg(h.n, 'forged') filter (where not h.genuine)
+    into ids, receipts, faults
+    from (select * from trunkline._sqs_handles(seal_key, entries) e order by e.id) h;
+    if ids is not null then
+        perform trunkline._ack(q, ids, receipts, q.archive);
+    end if;
+    return faults;
+end $$;
+
+-- Makes each lease end after its entry's timeout, and returns the faults likewise.
+create or replace function trunkline._sqs_change(q trunkline.queue, entries jsonb) returns json
+language plpgsql as $$
+declare
+    seal_key bytea := trunkline._sqs_key(q);
+    at timestamptz := clock_timestamp();
+    entry record;
+    fault text;
+    faults jsonb := '{}';
+begin
+    for entry in
+        select h.*, m.leased_until from trunkline._sqs_handles(seal_key, entries) h
+        left join lateral trunkline._message(q, h.id) m on m.receipt = h.receipt
+        order by h.id, h.n
+    loop
+        fault := case
+            when not entry.genuine then 'forged'
+            when entry.leased_until > at is not true then 'not in flight'
+            when at + entry.timeout > trunkline._received_at(entry.receipt) + interval '12 hours'
+                then 'too long'
+            when not trunkline.extend(q.name, entry.id, entry.receipt, entry.timeout) then 'not in flight' end;
+        if fault is not null then
+            faults := faults || jsonb_build_object(entry.n, fault);
+        end if;
+    end loop;
+    return faults;
+end $$;
+
+-- Gives back messages, and their attempts, that were received for a client who has hung up.
+create or replace function trunkline._sqs_release(q trunkline.queue, entries jsonb) returns void
+language plpgsql as $$
+begin
+    perform trunkline.release(q.name, e.id, e.receipt)
+    from jsonb_to_recordset(entries) e (id bigint, receipt bigint);
+end $$;
+
+-- As prepare_wait, in seconds by name. A queue that is gone or closed is ready at once, so that
+-- those who wait for it find out.
+create or replace function trunkline._sqs_wait(names jsonb) returns json
+language sql as $$
+    select json_object_agg(n.name, case
+        when exists (select from trunkline.queue t
+                     where t.name = n.name collate "C" and trunkline._may(t, 'consume'))
+        then (select date_part('epoch', w.ready_in) from trunkline.prepare_wait(array[n.name]) w)
+        else 0 end)
+    from jsonb_array_elements_text(names) n (name)
+$$;

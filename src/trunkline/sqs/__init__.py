@@ -1,0 +1,1 @@
+"""The SQS endpoint. It translates requests into calls of `trunkline.sqs()`, and keeps no state."""

@@ -1,0 +1,131 @@
+"""Running the endpoint: its socket, its background work, and stopping."""
+
+import asyncio
+import socket
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from trunkline.errors import InvalidArgument, PermissionDenied
+from trunkline.sqs.app import App, is_loopback, logger
+from trunkline.sqs.database import Database, Role
+from trunkline.sqs.keys import Key
+from trunkline.worker.recovery import Backoff
+
+_LONGEST_HEAD = 64 * 1024
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """httptools would buffer a request's line, headers and trailers, however long they were."""
+
+    _unparsed = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > _LONGEST_HEAD and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too long.")
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._unparsed = 0
+        super().on_message_complete()
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        assert isinstance(self.config.app, App)
+        self.config.app.waiting.close()
+        await super().shutdown(sockets)
+
+
+async def _upkeep(database: Database, roles: Collection[Role]) -> bool:
+    """Do a round as the first role that may, and return whether more is left."""
+    for role in roles:
+        with suppress(PermissionDenied):
+            return await database.upkeep(role)
+    return False
+
+
+async def _keep_up(database: Database, roles: Collection[Role]) -> None:
+    """Step the move tasks and do the engine's upkeep. Servers side by side share that work."""
+    backoff = Backoff("do upkeep")
+    while True:
+        try:
+            moving = await database.call(None, "step")
+            if not (await _upkeep(database, roles) or moving):
+                await asyncio.sleep(1)
+            backoff.reset()
+        except Exception as error:
+            await backoff.pause(error)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InvalidArgument(f"Cannot listen on {host}, port {port}: {error}") from None
+
+
+async def _run(config: uvicorn.Config, app: App, database: Database, roles: set[Role]) -> None:
+    try:
+        for role in roles:
+            await database.check_role(role)
+        with _bind(config.host, config.port) as listener:
+            listener.listen(config.backlog)
+            database.spawn(app.waiting.listen())
+            database.spawn(_keep_up(database, roles))
+            host = f"[{config.host}]" if ":" in config.host else config.host
+            scheme = "https" if config.is_ssl else "http"
+            logger.info("Serving SQS at %s://%s:%d", scheme, host, listener.getsockname()[1])
+            await _Server(config).serve([listener])
+    finally:
+        await database.close()
+
+
+def serve(
+    dsn: str,
+    keys: Mapping[str, Key] | None,
+    *,
+    host: str,
+    port: int,
+    region: str,
+    connections: int,
+    certificate: Path | None,
+) -> None:
+    """Serve until SIGINT or SIGTERM. With no keys, whoever can connect has the DSN's rights."""
+    if keys is None and not is_loopback(host):
+        raise InvalidArgument(f"--no-auth works on loopback only, and {host!r} is not loopback.")
+    database = Database(dsn, connections - 1)  # the last one listens
+    app = App(database, keys, region)
+    config = uvicorn.Config(
+        app,
+        host=host,
+        port=port,
+        http=_BoundedProtocol,
+        interface="asgi3",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than SDKs and load balancers keep an idle connection
+        timeout_graceful_shutdown=10,
+        ssl_certfile=certificate,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InvalidArgument(f"Cannot use the certificate in {certificate}: {error}") from None
+    roles: set[Role] = {key.role for key in keys.values()} if keys else {None}
+    uvloop.run(_run(config, app, database, roles))

@@ -1,0 +1,92 @@
+"""Long polls wait here, in memory. One connection listens for them all."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+from time import monotonic
+
+from trunkline import calls
+from trunkline.sqs.database import Database, Role
+from trunkline.worker.recovery import TRANSIENT, Backoff
+
+_Line = OrderedDict[asyncio.Future[None], None]
+
+
+class Waiting:
+    """Wakes a queue's waiters one at a time. One that gets messages wakes more."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lines: dict[str, dict[Role, _Line]] = {}
+        self._joined: dict[tuple[str, Role], asyncio.Event] = {}
+        self.closing = False
+
+    async def wait(
+        self, role: Role, queue: str, seconds: float, hung_up: asyncio.Future[None]
+    ) -> None:
+        """Return when the queue may have a message, the time is up, or the client has left."""
+        lines = self._lines.setdefault(queue, {})
+        if role not in lines:
+            lines[role] = OrderedDict()
+            self._joined[queue, role] = asyncio.Event()
+            self._database.spawn(self._poll(role, queue))
+        line, woken = lines[role], asyncio.get_running_loop().create_future()
+        line[woken] = None
+        self._joined[queue, role].set()
+        try:
+            await asyncio.wait(
+                [woken, hung_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            line.pop(woken, None)
+
+    def wake(self, queue: str, waiters: int = 1) -> None:
+        for line in self._lines.get(queue, {}).values():
+            for _ in range(min(waiters, len(line))):
+                line.popitem(last=False)[0].set_result(None)
+
+    def close(self) -> None:
+        """End every long poll now."""
+        self.closing = True
+        for queue, lines in self._lines.items():
+            self.wake(queue, sum(map(len, lines.values())))
+
+    async def listen(self) -> None:
+        backoff = Backoff("listen for messages")
+        while True:
+            try:
+                async with self._database.driver.listen(calls.CHANNEL) as listener:
+                    backoff.reset()
+                    while True:
+                        for queue in await listener.notifications(None):
+                            self.wake(queue)
+            except TRANSIENT as error:
+                await backoff.pause(error)
+
+    async def _poll(self, role: Role, queue: str) -> None:
+        """While anyone waits, ask senders to notify, and find what no notification reports."""
+        line, joined = self._lines[queue][role], self._joined[queue, role]
+        pause = calls.FIRST_POLL
+        while line:
+            joined.clear()
+            polled = monotonic()
+            try:
+                ready_in = await self._database.combine(self._ready_in, role, queue, 1)
+            except Exception:  # a waiter's own receive will meet the error, and report it
+                ready_in = 0
+            if ready_in == 0:
+                self.wake(queue)
+            # Whoever joins has just received nothing, so things may have changed. But messages
+            # that are locked or limited look ready, and must not make this spin.
+            await asyncio.sleep(min(pause, 0.05, ready_in or pause))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(polled + min(pause, ready_in or pause) - monotonic()):
+                    await joined.wait()
+            pause = min(pause * 2, calls.LAST_POLL)
+        del self._lines[queue][role], self._joined[queue, role]
+        if not self._lines[queue]:
+            del self._lines[queue]
+
+    async def _ready_in(self, role: Role, queues: list[str]) -> list[float | None]:
+        seconds = await self._database.call(role, "wait", request=queues)
+        return [seconds[queue] for queue in queues]

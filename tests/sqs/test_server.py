@@ -1,0 +1,92 @@
+"""The command, and servers that are killed, run side by side or lose their database."""
+
+import json
+import shutil
+import subprocess
+
+import psycopg
+import pytest
+
+from tests.cli.commands import refusal, trunkline
+from tests.sqs.endpoint import Endpoint, Queue, fails
+from tests.support import wait_for
+from trunkline.sqs.app import is_loopback
+
+
+def test_another_server_carries_on_where_a_killed_one_stopped(start, sqs, create, db):
+    dead = create()
+    queue = create(RedrivePolicy=json.dumps({"deadLetterTargetArn": dead.arn}))
+    db.client.send_batch(dead.name, [1, 2])
+    with start() as doomed:
+        there = Queue(doomed.client(), queue.url)
+        there.send("held"), there.send("waiting")
+        [held] = there.receive(1)
+        there.client.start_message_move_task(
+            SourceArn=dead.arn, DestinationArn=queue.arn, MaxNumberOfMessagesPerSecond=1
+        )
+        doomed.process.kill()
+    queue.delete(held)
+    wait_for(lambda: queue.counts() == (3, 0, 0))
+    assert queue.bodies() == ["waiting", "1", "2"]
+
+
+def test_a_server_rides_out_a_database_that_is_away(server, dsn, sql):
+    allow = f"alter database {sql.connection.info.dbname} allow_connections"
+    with Endpoint(dsn, "--no-auth") as own, psycopg.connect(server.dsn, autocommit=True) as admin:
+        queue = Queue(own.client(), "q")
+        queue.send("before")
+        admin.execute(f"{allow} false")
+        sql.run(
+            "select pg_terminate_backend(pid, 5000) from pg_stat_activity "
+            "where datname = current_database() and usename = 'app' and pid <> pg_backend_pid()"
+        )
+        with fails("ServiceUnavailable"):
+            queue.send("lost")
+        admin.execute(f"{allow} true")
+        queue.send("after")
+        assert queue.bodies() == ["before", "after"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_https(start, tmp_path):
+    key, chain, both = (tmp_path / name for name in ("key", "chain", "both"))
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", chain]
+    subprocess.run([*command.split(), *names], check=True, capture_output=True)
+    both.write_text(key.read_text() + chain.read_text())
+    with start("--certificate", both) as own:
+        client = own.client(verify=str(chain))
+        assert client.create_queue(QueueName="secure")["QueueUrl"].startswith("https://127.0.0.1:")
+        client.close()
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "complaint"),
+    [
+        ([], None, "either --keys"),
+        (["--no-auth"], "", "either --keys"),
+        (["--no-auth", "--host", "not loopback"], None, "loopback only"),
+        ([], "", "no keys"),
+        ([], '[A]\nsecret = "hidden"', "role"),
+        ([], '[A]\nsecret = "hidden"\nrole = "none"', "real role"),
+        ([], '[A]\nsecret = "hidden"\nrole = "sqs_consumer"', "permission denied to set role"),
+    ],
+)
+def test_a_bad_setup_is_one_line(sqs_dsn, tmp_path, options, keys, complaint):
+    if keys is not None:
+        (tmp_path / "keys.toml").write_text(keys)
+        options = [*options, "--keys", tmp_path / "keys.toml"]
+    line = refusal(trunkline("sqs", "--dsn", sqs_dsn, "--port", "0", *options))
+    assert complaint in line
+    assert "hidden" not in line
+
+
+def test_a_missing_schema_or_a_busy_port_is_one_line(empty_dsn, sqs_dsn, endpoint):
+    command = ["sqs", "--no-auth", "--port", str(endpoint.port), "--dsn"]
+    assert "trunkline install" in refusal(trunkline(*command, empty_dsn))
+    assert "Cannot listen" in refusal(trunkline(*command, sqs_dsn))
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.invalid"])
+def test_what_is_not_loopback(host):
+    assert not is_loopback(host)
