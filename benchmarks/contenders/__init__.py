@@ -11,6 +11,8 @@ PRODUCTS = {
     "pgqueuer": "PgQueuer",
     "awa": "Awa",
     "procrastinate": "Procrastinate",
+    "moto": "moto",
+    "ministack": "MiniStack",
 }
 
 # Imported on demand, so that a run's process holds no other contender's code.
@@ -25,6 +27,9 @@ _CLASSES = {
     "pgqueuer": "pgqueuer:PgQueuer",
     "awa": "awa:Awa",
     "procrastinate": "procrastinate:Procrastinate",
+    "trunkline:sqs": "sqs:Trunkline",
+    "moto": "sqs:Moto",
+    "ministack": "sqs:MiniStack",
 }
 
 

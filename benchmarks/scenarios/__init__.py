@@ -11,6 +11,7 @@ from benchmarks.scenarios import (
     memory,
     scale,
     send,
+    sqs,
     wake,
 )
 
@@ -26,5 +27,6 @@ SCENARIOS = {
     "facade": facade.SCENARIO,
     "facade-flat": flat.FACADE_SCENARIO,
     "functions": functions.SCENARIO,
+    "sqs": sqs.SCENARIO,
     "memory": memory.SCENARIO,
 }
