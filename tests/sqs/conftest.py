@@ -1,4 +1,4 @@
-"""One database for all the SQS tests, and a server for each module. Each test makes queues of its own."""
+"""One database for all the SQS tests, and a server for each module. Tests make their own queues."""
 
 import itertools
 import os
