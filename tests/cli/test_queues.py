@@ -1,6 +1,7 @@
 """`trunkline queue`, and the confirmation that other commands share."""
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from tests.cli.commands import refusal
 from tests.cli.terminal import terminal
@@ -54,6 +55,16 @@ def test_grant_and_revoke(run, client):
     run("queue", "revoke", "q", "pg_monitor")
     assert client.list_grants("q") == {}
     assert "a role that exists" in refusal(run("queue", "grant", "q", "nobody_here", "consume"))
+
+
+def test_a_producer_sends_and_sees_only_the_options(run, client, admin_dsn):
+    client.grant("q", "pg_signal_backend", "produce")
+    producer = ["--dsn", make_conninfo(admin_dsn, options="-c role=pg_signal_backend")]
+    assert run("send", "q", "1", *producer).returncode == 0
+    shown = run("queue", "show", "q", "--json", *producer).json
+    assert ("lease" in shown, "ready" in shown) == (True, False)
+    assert run("top", "--json", *producer).json == {"queues": [], "vacuum_holders": []}
+    assert "no consume right" in refusal(run("receive", "q", *producer))
 
 
 def test_nothing_is_destroyed_without_a_terminal_or_yes(run, client):

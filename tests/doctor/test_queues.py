@@ -36,6 +36,14 @@ def test_a_queue_with_no_consumer(check, client):
     assert only(check("consumers"), "warning").remedy == "trunkline queue resume q"
 
 
+def test_a_backlog_that_is_known_from_a_reading_goes_on_ageing(check, sql):
+    sql.client.create_queue("other")
+    sql.client.send_batch("q", range(6000))
+    sql.client.upkeep()
+    sql.run("update trunkline.reading set at = at - interval '30 seconds'")
+    assert "q has no consumer" in only(check("consumers", patience=29)).cause
+
+
 def test_growing_dead_letters(check, sql):
     client = sql.client
     client.create_queue("it's")

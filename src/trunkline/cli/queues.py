@@ -75,6 +75,7 @@ def remarks(queues: list["Overview"]) -> list[str]:
     """What a reader of COLUMNS needs to know about these figures."""
     applies = {
         "~ marks an estimate.": any(queue.estimated for queue in queues),
+        "Some counts are from upkeep's last reading.": any(queue.sampled for queue in queues),
         "Rates need upkeep, which a worker runs.": any(queue.stale for queue in queues),
     }
     return [remark for remark in applies if applies[remark]]

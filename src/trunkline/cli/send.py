@@ -4,8 +4,8 @@ import io
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from datetime import datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from trunkline.cli.documents import Layout
 
+Batches = Generator[list["Raw"], None, None]
+
 Headers = Annotated[
     Any, typer.Option(parser=values.json_object, metavar="JSON", help="A JSON object of headers.")
 ]
@@ -36,7 +38,7 @@ class Format(StrEnum):
     single = "single"
 
 
-def argument_body(text: str) -> "Raw":
+def argument_body(text: str, hint: str = "") -> "Raw":
     """A body that was typed as an argument."""
     from trunkline.cli import documents
 
@@ -44,14 +46,20 @@ def argument_body(text: str) -> "Raw":
         return documents.body(text)
     except documents.BadRecord as error:
         raise CommandError(
-            f"BODY: {error.problem}. Text needs JSON's quotes, as in '\"hello\"'."
+            f"BODY: {error.problem}. Text needs JSON's quotes, as in '\"hello\"'.{hint}"
         ) from None
 
 
-def _read(file: Path | None, layout: "Layout | None", encoding: str) -> Iterator[list["Raw"]]:
+def _typed(text: str) -> Batches:
+    yield [argument_body(text, " A file needs --file.")]
+
+
+def _read(file: Path | None, layout: "Layout | None", encoding: str) -> Batches:
     """Batches of bodies from a file or standard input, with a progress bar."""
     from trunkline.cli import documents
 
+    if file is None and sys.stdin is None:
+        raise CommandError("Standard input is closed.")
     suffix = file.suffix.lower() if file else ""
     if layout is None and suffix in (".jsonl", ".ndjson"):
         layout = "lines"
@@ -114,14 +122,13 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
         as_json: Json = False,
         dsn: Dsn = None,
     ) -> None:
-        if body not in (None, "-"):
+        if body is not None and body != "-":
             if file or layout:
                 raise typer.BadParameter("BODY is one message, and takes no --file or --format.")
-            assert body is not None
-            batches = iter([[argument_body(body)]])
+            batches = _typed(body)
         elif dedupe is not None:
             raise typer.BadParameter("--dedupe is for one BODY. It would drop all records but one.")
-        elif not (body or file) and (sys.stdin is None or sys.stdin.isatty()):
+        elif not (body or file) and sys.stdin and sys.stdin.isatty():
             raise typer.BadParameter("Give a BODY or a --file, or pipe messages in.")
         else:
             batches = _read(
@@ -137,7 +144,8 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
             "deliver_at": at,
             "dedupes": None if dedupe is None else [dedupe],
         }
-        (_publish if to_topic else _send)(dsn, target, batches, options, as_json)
+        with closing(batches):  # so that the progress bar is gone before an error is shown
+            (_publish if to_topic else _send)(dsn, target, batches, options, as_json)
 
     return command
 
@@ -145,7 +153,7 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
 def _send(
     dsn: str | None,
     queue: str,
-    batches: Iterator[list["Raw"]],
+    batches: Batches,
     options: dict[str, Any],
     as_json: bool,
 ) -> None:
@@ -164,7 +172,7 @@ def _send(
 def _publish(
     dsn: str | None,
     topic: str,
-    batches: Iterator[list["Raw"]],
+    batches: Batches,
     options: dict[str, Any],
     as_json: bool,
 ) -> None:

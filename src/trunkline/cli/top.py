@@ -38,6 +38,8 @@ def top(
     dsn: Dsn = None,
 ) -> None:
     """Watch every queue's depth, age and rates, until Ctrl-C."""
+    from rich.console import Console
+
     pause = 2.0 if interval is None else interval.total_seconds()
     if not 0.1 <= pause <= 86400:
         raise typer.BadParameter("--interval must be from 100ms to 1d.")
@@ -46,7 +48,7 @@ def top(
         if as_json:
             parts = {"queues": view.queues, "vacuum_holders": view.holders}
             output.print_json({name: output.plain(part) for name, part in parts.items()})
-        elif once or not output.on_terminal():
+        elif once or not output.on_terminal() or Console().is_dumb_terminal:
             output.show(view.frame(len(view.queues)))
         else:
             with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
@@ -105,12 +107,10 @@ class _View:
         )
 
     def _headline(self) -> str:
-        about = "~" * any(queue.estimated for queue in self.queues)
-        parts = [
-            count(len(self.queues), "queue"),
-            f"{about}{sum(queue.ready for queue in self.queues):,} ready",
-            f"{about}{sum(queue.dead for queue in self.queues):,} dead",
-        ]
+        parts = [count(len(self.queues), "queue")]
+        for state in ("ready", "dead"):
+            about = "~" * any(queue.estimated and getattr(queue, state) for queue in self.queues)
+            parts.append(f"{about}{sum(getattr(queue, state) for queue in self.queues):,} {state}")
         if oldest := max((holder.age for holder in self.holders if holder.age), default=None):
             parts.append(f"oldest snapshot {age(oldest)}")
         return f"{self._taken_at:%H:%M:%S}  {', '.join(parts)}"

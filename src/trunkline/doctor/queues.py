@@ -75,12 +75,13 @@ def upkeep(patient: Patient) -> Findings:
 @_of_queues("No ready message has waited for long.")
 def consumers(patient: Patient) -> Findings:
     for queue in patient.queues:
-        if queue.oldest_age is None or queue.oldest_age < patient.patience:
+        waited = _longest_wait(patient, queue)
+        if waited is None or waited < patient.patience:
             continue
         name = quote(queue.name)
         backlog = (
             f"It has {'about ' * queue.estimated}{count(queue.ready, 'message')} ready, "
-            f"the oldest for {age(queue.oldest_age)}."
+            f"the oldest for {age(waited)}."
         )
         if queue.paused:
             yield Finding(
@@ -99,6 +100,13 @@ def consumers(patient: Patient) -> Findings:
                 f"The consumers of {name} are behind. {backlog}",
                 f"Add workers or concurrency. `trunkline queue show {name}` has any limits.",
             )
+
+
+def _longest_wait(patient: Patient, queue: Overview) -> timedelta | None:
+    """With no consumer, the oldest message of a past reading has gone on waiting."""
+    if queue.oldest_age is None or not queue.sampled_at or not queue.sampled or queue.has_consumer:
+        return queue.oldest_age
+    return queue.oldest_age + patient.since(queue.sampled_at)
 
 
 @_of_queues("There are no dead letters.")

@@ -163,7 +163,10 @@ def _judge_table(patient: Patient, table: Any) -> Findings:
             f"End whatever holds back vacuum, then: vacuum {table.name}; On a busy queue they "
             "gather between runs of autovacuum, so lower autovacuum_naptime.",
         )
-    elif table.bytes >= max(_LARGE_TABLE, 2 * _BYTES_PER_ROW * (table.live + table.dead)):
+    # Before a vacuum there is no empty space, and after a crash the counts are zero until the next.
+    elif table.vacuumed_at and table.bytes >= max(
+        _LARGE_TABLE, 2 * _BYTES_PER_ROW * (table.live + table.dead)
+    ):
         yield Finding(
             "warning",
             f"{table.name} takes {table.size} for {count(table.live, 'row')}. The rest is empty "
