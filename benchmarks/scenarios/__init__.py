@@ -9,6 +9,7 @@ from benchmarks.scenarios import (
     flat,
     functions,
     memory,
+    monitoring,
     scale,
     send,
     sqs,
@@ -29,4 +30,5 @@ SCENARIOS = {
     "functions": functions.SCENARIO,
     "sqs": sqs.SCENARIO,
     "memory": memory.SCENARIO,
+    "monitoring": monitoring.SCENARIO,
 }

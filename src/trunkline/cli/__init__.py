@@ -21,6 +21,7 @@ from trunkline.cli import (
     replay,
     schedules,
     send,
+    serve,
     sqs,
     top,
     topics,
@@ -46,6 +47,7 @@ app.command()(dev.dev)
 app.command()(install.install)
 app.command()(sqs.sqs)
 app.command()(worker.worker)
+app.command()(serve.serve)
 app.command("send")(send.send)
 app.command()(receive.receive)
 app.command()(messages.peek)

@@ -23,15 +23,16 @@ $$;
 
 -- Returns what keeps a queue from delivering any message now, or null.
 create or replace function trunkline._obstacle(q trunkline.queue, at timestamptz) returns text
-language sql stable as $$
-    select case
+language plpgsql stable as $$
+begin
+    return case
         when q.paused then 'the queue is paused'
         when q.max_leased <= (select count(*) from trunkline._admitted(q, at) a where a.running)
             then format('the queue has reached its limit of %s leases', q.max_leased)
         when trunkline._rate_opens(q, at) is not null
             then format('the queue has reached its rate of %s in %s', q.rate_limit, q.rate_period)
-    end
-$$;
+    end;
+end $$;
 
 -- Returns one row. `state` is that of peek, or dead, archived, gone, or unknown for an id not yet
 -- given out. `next_run_at` is the earliest that it can be delivered, if that is known.

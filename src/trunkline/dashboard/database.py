@@ -1,0 +1,178 @@
+"""What the dashboard asks of the engine. Durations come as seconds, and long texts cut short."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from trunkline.async_client import AsyncClient
+from trunkline.drivers import Statement
+from trunkline.drivers.sources import AsyncSource
+
+LONGEST_TEXT = 50_000
+
+
+class Server(NamedTuple):
+    database: str
+    standby: bool
+    now: datetime
+
+
+class QueueRow(NamedTuple):
+    name: str
+    paused: bool
+    ready: int
+    delayed: int
+    leased: int
+    blocked: int
+    dead: int
+    oldest_age: float | None
+    sent: int | None
+    estimated: bool
+    send_rate: float | None
+    finish_rate: float | None
+    workers: int
+    has_consumer: bool
+    sampled: bool
+    sampled_at: datetime | None
+    stale: bool
+    access: str
+
+
+class Sample(NamedTuple):
+    at: float
+    ready: float
+    waiting: float  # delayed or blocked
+    leased: float
+    oldest_age: float
+    send_rate: float | None
+    finish_rate: float | None
+    estimated: bool
+
+
+class WorkerRow(NamedTuple):
+    name: str
+    queues: list[str]
+    concurrency: int
+    started_at: datetime
+    seen_at: datetime
+    alive: bool
+
+
+class Cause(NamedTuple):
+    cause: str
+    letters: int
+    partial: bool
+    first_died_at: datetime
+    last_died_at: datetime
+    examples: list[int]
+
+
+class Holder(NamedTuple):
+    kind: str
+    name: str | None
+    xid_age: int | None
+    age: float | None
+
+
+class Listed(NamedTuple):
+    """A message in a list. `at` is when it was sent, or when it died."""
+
+    id: int
+    state: str
+    attempt: int
+    key: str | None
+    at: datetime
+    body: str | None
+    error: str | None
+
+
+class Contents(NamedTuple):
+    key: str | None
+    priority: int
+    sent_at: datetime
+    body: str | None
+    headers: str | None
+
+
+def _statement(sql: str, *types: str) -> Statement:
+    return Statement(sql, types)
+
+
+_SERVER = _statement("select current_database()::text, pg_is_in_recovery(), clock_timestamp()")
+_OVERVIEW = _statement(
+    f"select {', '.join(QueueRow._fields)} from trunkline.overview($1::text)".replace(
+        "oldest_age", "date_part('epoch', oldest_age)"
+    ),
+    "text",
+)
+_HISTORY = _statement(
+    "select u.name, date_part('epoch', at), ready, delayed + blocked, leased, "
+    "coalesce(date_part('epoch', oldest_age), 0), send_rate, finish_rate, estimated "
+    "from unnest($1::text[]) u (name), trunkline.history(u.name, $2::integer * interval '1 s')",
+    "text[]",
+    "integer",
+)
+_WORKERS = _statement(
+    "select name, array_agg(queue_name order by queue_name), sum(concurrency), min(started_at), "
+    "max(seen_at), bool_or(alive) from trunkline.list_workers($1::text) "
+    "group by name order by bool_or(alive) desc, name",
+    "text",
+)
+_CAUSES = _statement("select * from trunkline.dead_letter_causes($1::text)", "text")
+_REDRIVE_CAUSE = _statement("select trunkline.redrive_cause($1::text, $2::text)", "text", "text")
+_HOLDERS = _statement(
+    "select kind, name, xid_age, date_part('epoch', age) from trunkline.vacuum_holders()"
+)
+_PAGE = "($1::text, $2::bigint, $3::integer)", ("text", "bigint", "integer")
+_PREVIEW = "left(body::text, 160), left(errors -> -1 ->> 'error', 160)"
+_LISTS = {
+    "live": f"select id, state, attempt, key, sent_at, {_PREVIEW} from trunkline.peek",
+    "dead": f"select id, reason, attempt, key, died_at, {_PREVIEW} from trunkline.dead_letters",
+}
+_CONTENTS = (
+    f"select id, key, priority, sent_at, left(body::text, {LONGEST_TEXT + 1}), "
+    f"left(headers::text, {LONGEST_TEXT + 1}) from trunkline."
+)
+
+
+class Database:
+    def __init__(self, source: AsyncSource) -> None:
+        self.client = AsyncClient(source)
+
+    async def _rows(self, statement: Statement, *values: Any) -> list[Any]:
+        return await self.client._driver.run(statement, values)
+
+    async def _page(self, select: str, queue: str, after_id: int, size: int) -> list[Any]:
+        return await self._rows(Statement(select + _PAGE[0], _PAGE[1]), queue, after_id, size)
+
+    async def server(self) -> Server:
+        return Server(*(await self._rows(_SERVER))[0])
+
+    async def overview(self, queue: str | None = None) -> list[QueueRow]:
+        return [QueueRow(*row) for row in await self._rows(_OVERVIEW, queue)]
+
+    async def history(self, queues: list[str], span: int) -> dict[str, list[Sample]]:
+        found: dict[str, list[Sample]] = {queue: [] for queue in queues}
+        for queue, *sample in await self._rows(_HISTORY, queues, span):
+            found[queue].append(Sample(*sample))
+        return found
+
+    async def workers(self, queue: str | None = None) -> list[WorkerRow]:
+        return [WorkerRow(*row) for row in await self._rows(_WORKERS, queue)]
+
+    async def causes(self, queue: str) -> list[Cause]:
+        return [Cause(*row) for row in await self._rows(_CAUSES, queue)]
+
+    async def redrive_cause(self, queue: str, cause: str) -> int:
+        return int((await self._rows(_REDRIVE_CAUSE, queue, cause))[0][0])
+
+    async def holders(self) -> list[Holder]:
+        return [Holder(*row) for row in await self._rows(_HOLDERS)]
+
+    async def listed(self, kind: str, queue: str, after_id: int, size: int) -> list[Listed]:
+        return [Listed(*row) for row in await self._page(_LISTS[kind], queue, after_id, size)]
+
+    async def contents(self, queue: str, id: int, state: str) -> Contents | None:
+        """None if the message has left that state meanwhile."""
+        function = {"dead": "dead_letters", "archived": "archived"}.get(state, "peek")
+        rows = await self._page(_CONTENTS + function, queue, id - 1, 1)
+        return next((Contents(*rest) for found, *rest in rows if found == id), None)
