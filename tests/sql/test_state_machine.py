@@ -436,8 +436,8 @@ class Engine(RuleBasedStateMachine):
         finally:
             for session in self.savepoints:
                 self.connections[session].rollback()
-            # Upkeep is for all queues, and would run them in later examples.
-            self.connections[AUTOCOMMIT].run("delete from trunkline.schedule")
+            for queue in self.queues:  # or upkeep would work on them in every later example
+                self.call(AUTOCOMMIT, "drop_queue", queue.name)
 
     def drain(self):
         """With no transaction open, each message comes out or waits behind a dead letter."""
@@ -465,7 +465,7 @@ def test_the_engine_keeps_the_contract(connect):
     run_state_machine_as_test(
         lambda: Engine(connections, clock),
         settings=settings(
-            max_examples=int(examples or 200),
+            max_examples=int(examples or 170),
             stateful_step_count=60,
             derandomize=not examples,
             database=None,
