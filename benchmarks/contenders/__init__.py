@@ -30,6 +30,7 @@ _CLASSES = {
     "trunkline:sqs": "sqs:Trunkline",
     "moto": "sqs:Moto",
     "ministack": "sqs:MiniStack",
+    "ministack:small": "sqs:SmallMiniStack",
 }
 
 

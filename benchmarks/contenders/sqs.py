@@ -112,3 +112,9 @@ class MiniStack(SqsServer):
             "TMPDIR": str(scratch),
             "LOG_LEVEL": "ERROR",
         }
+
+
+class SmallMiniStack(MiniStack):
+    """A smaller backlog speeds its receives and deletes. Each row takes the faster of the two."""
+
+    messages: ClassVar = {1: 192, 10: 640}

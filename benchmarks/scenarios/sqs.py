@@ -105,7 +105,10 @@ SCENARIO = Scenario(
     "Trunkline checks each signature, and commits to disk before it answers. moto and MiniStack do "
     "neither, and get small backlogs, on which they are fastest.",
     runs=[
-        *[Run(name, throughput) for name in ["trunkline:sqs", "moto", "ministack"]],
+        *[
+            Run(name, throughput)
+            for name in ["trunkline:sqs", "moto", "ministack", "ministack:small"]
+        ],
         Run("trunkline:sqs", long_polls, once=True),
     ],
     rows=[
