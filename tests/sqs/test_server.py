@@ -3,13 +3,15 @@
 import json
 import shutil
 import subprocess
+from contextlib import ExitStack
 
 import psycopg
 import pytest
 
 from tests.cli.commands import refusal, trunkline
-from tests.sqs.endpoint import Endpoint, Queue, fails
-from tests.support import wait_for
+from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails
+from tests.support import Sql, wait_for
+from tests.worker.test_failover import pooled_dsn as pooled_dsn
 from trunkline.sqs.app import is_loopback
 
 
@@ -45,6 +47,26 @@ def test_a_server_rides_out_a_database_that_is_away(server, dsn, sql):
         admin.execute(f"{allow} true")
         queue.send("after")
         assert queue.bodies() == ["before", "after"]
+
+
+def test_behind_a_pooler_no_role_or_listener_is_left_on_a_connection(
+    pooled_dsn, sql, admin_dsn, tmp_path
+):
+    with Sql(admin_dsn) as admin:
+        admin.run("create role sqs_pooled role app")
+    sql.client.grant("q", "sqs_pooled", "consume")
+    keys = tmp_path / "keys.toml"
+    keys.write_text(f'[OWNER]\nsecret = "{SECRET}"\nrole = "sqs_pooled"')
+    with Endpoint(pooled_dsn, "--keys", keys) as own, ExitStack() as stack:
+        queue = Queue(own.client(), "q")
+        with fails("AccessDenied"):
+            queue.send()
+        sql.client.send("q", "late", delay=0.2)
+        assert queue.bodies(WaitTimeSeconds=20) == ["late"]
+        for _ in range(3):  # each holds one of the pool's connections
+            through = stack.enter_context(Sql(pooled_dsn)).begin()
+            assert through.value("select current_user") == "app"
+            assert through.column("select pg_listening_channels()") == []
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")

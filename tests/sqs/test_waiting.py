@@ -91,3 +91,4 @@ def test_stopping_answers_the_waiters(start, queue, db):
         waiting = poll(own, queue, db)
         own.process.terminate()
         assert finish(waiting) == {}
+        assert own.process.wait() == 0

@@ -10,8 +10,9 @@ import psycopg
 
 from trunkline import errors
 from trunkline.drivers import Statement
-from trunkline.drivers.psycopg_async import AsyncOwnConnections
 from trunkline.sqs.errors import SqsError
+from trunkline.worker.connections_async import AsyncConnections
+from trunkline.worker.deadlines import Deadlines
 
 Role = str | None  # None is the role of the server's own connections
 Request = TypeVar("Request")
@@ -29,6 +30,7 @@ _CALL = Statement(
 _UPKEEP = Statement(_AS_ROLE.format("select bool_or(more) from trunkline.upkeep()"), ("text",))
 _ROLE = Statement(_AS_ROLE.format("current_user"), ("text",))
 
+_TIMEOUT = 60  # seconds until a silent connection is cut
 _MOST_COMBINED = 160  # messages
 _PATIENCE = 0.05  # seconds that a statement may hold up the next of its kind
 _BAD_INPUT = (errors.InvalidArgument, errors.InvalidBody, errors.BodyTooLarge)
@@ -46,7 +48,7 @@ class _Refusal(SqsError):
 
 class Database:
     def __init__(self, dsn: str, connections: int) -> None:
-        self.driver = AsyncOwnConnections(dsn, connections)
+        self.driver = AsyncConnections(dsn, Deadlines(), _TIMEOUT, connections)
         self._lines: dict[Hashable, deque[_Passenger]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -137,3 +139,4 @@ class Database:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.driver.close()
+        self.driver.deadlines.close()

@@ -72,11 +72,8 @@ async def _poll(context: Context, source: _Source, count: int, wait: int | None)
             if taken.deliveries:
                 break
             deadline = started + (taken.usual_wait if wait is None else wait)
-            if monotonic() < deadline and not context.waiting.closing:
-                await context.waiting.wait(
-                    context.role, source.queue, deadline - monotonic(), hung_up
-                )
-            if monotonic() >= deadline or hung_up.done() or context.waiting.closing:
+            left = deadline - monotonic()
+            if not await context.waiting.wait(context.role, source.queue, left, hung_up):
                 return taken
         if hung_up.done():
             held = [{"id": each.id, "receipt": each.receipt} for each in taken.deliveries]
@@ -119,15 +116,23 @@ def _system_attributes(
     return attributes
 
 
-def _is_wanted(name: str, patterns: list[str]) -> bool:
-    return any(
-        pattern in ("All", "*", name) or (pattern.endswith(".*") and name.startswith(pattern[:-2]))
-        for pattern in patterns
-    )
+class _Choice:
+    """The attributes that a request asks for."""
+
+    def __init__(self, request: shapes.ReceiveMessage) -> None:
+        self.system = {
+            *(request.attribute_names or ()),
+            *(request.message_system_attribute_names or ()),
+        }
+        self.names = set(request.message_attribute_names or ())
+        self._prefixes = tuple(name[:-2] for name in self.names if name.endswith(".*"))
+
+    def includes(self, name: str) -> bool:
+        return not self.names.isdisjoint(("All", "*", name)) or name.startswith(self._prefixes)
 
 
 def _show(
-    context: Context, request: shapes.ReceiveMessage, queue: str, prefix: str, delivery: _Delivery
+    context: Context, choice: _Choice, queue: str, prefix: str, delivery: _Delivery
 ) -> Result:
     body = contents.show_body(delivery.body)
     headers = contents.split_headers(delivery.headers) if delivery.headers else {}
@@ -140,15 +145,15 @@ def _show(
         "MD5OfBody": contents.checksum(body.encode()),
         "Body": body,
     }
-    if names := (request.attribute_names or []) + (request.message_system_attribute_names or []):
+    if names := choice.system:
         system = _system_attributes(context, queue, delivery, headers, letter)
         if chosen := {name: system[name] for name in system if "All" in names or name in names}:
             message["Attributes"] = chosen
-    if patterns := headers and request.message_attribute_names:
+    if headers and choice.names:
         attributes = {
             name: value
             for name, document in headers.items()
-            if _is_wanted(name, patterns) and (value := contents.load_attribute(name, document))
+            if choice.includes(name) and (value := contents.load_attribute(name, document))
         }
         if attributes:
             message["MD5OfMessageAttributes"] = contents.attributes_checksum(attributes)
@@ -173,4 +178,5 @@ async def receive_message(context: Context, request: shapes.ReceiveMessage) -> R
         return {}
     if len(deliveries) == count:  # there may be more, and one notification may stand for many
         context.waiting.wake(queue, 2)
-    return {"Messages": [_show(context, request, queue, prefix, each) for each in deliveries]}
+    choice = _Choice(request)
+    return {"Messages": [_show(context, choice, queue, prefix, each) for each in deliveries]}

@@ -135,6 +135,7 @@ async def _send(
     if messages:
         kind = (context.database, context.role, queue)
         stored = await context.database.combine(_store, kind, messages, len(messages))
+        context.waiting.note_send(queue)
     rest = iter(stored)
     return [each if isinstance(each, SqsError) else next(rest) for each in checked]
 

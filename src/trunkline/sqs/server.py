@@ -1,6 +1,8 @@
 """Running the endpoint: its socket, its background work, and stopping."""
 
 import asyncio
+import resource
+import signal
 import socket
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -128,4 +130,8 @@ def serve(
     except OSError as error:
         raise InvalidArgument(f"Cannot use the certificate in {certificate}: {error}") from None
     roles: set[Role] = {key.role for key in keys.values()} if keys else {None}
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each long poll holds a socket
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    # uvicorn raises the signal again once it has stopped, and the connections are still to close.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     uvloop.run(_run(config, app, database, roles))

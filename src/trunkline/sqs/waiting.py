@@ -7,7 +7,7 @@ from time import monotonic
 
 from trunkline import calls
 from trunkline.sqs.database import Database, Role
-from trunkline.worker.recovery import TRANSIENT, Backoff
+from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
 _Line = OrderedDict[asyncio.Future[None], None]
 
@@ -19,12 +19,15 @@ class Waiting:
         self._database = database
         self._lines: dict[str, dict[Role, _Line]] = {}
         self._joined: dict[tuple[str, Role], asyncio.Event] = {}
-        self.closing = False
+        self._listening = False
+        self._closing = False
 
     async def wait(
         self, role: Role, queue: str, seconds: float, hung_up: asyncio.Future[None]
-    ) -> None:
-        """Return when the queue may have a message, the time is up, or the client has left."""
+    ) -> bool:
+        """Return true when the queue may have a message, or false when the wait is over."""
+        if seconds <= 0 or self._closing:
+            return False
         lines = self._lines.setdefault(queue, {})
         if role not in lines:
             lines[role] = OrderedDict()
@@ -39,6 +42,9 @@ class Waiting:
             )
         finally:
             line.pop(woken, None)
+        if woken.done() and hung_up.done():
+            self.wake(queue)  # in its place
+        return woken.done() and not (hung_up.done() or self._closing)
 
     def wake(self, queue: str, waiters: int = 1) -> None:
         for line in self._lines.get(queue, {}).values():
@@ -47,20 +53,30 @@ class Waiting:
 
     def close(self) -> None:
         """End every long poll now."""
-        self.closing = True
+        self._closing = True
         for queue, lines in self._lines.items():
             self.wake(queue, sum(map(len, lines.values())))
 
+    def note_send(self, queue: str) -> None:
+        if not self._listening:
+            self.wake(queue)
+
     async def listen(self) -> None:
+        """Returns if the DSN leads to a pooler, which cannot pass on notifications."""
         backoff = Backoff("listen for messages")
         while True:
             try:
-                async with self._database.driver.listen(calls.CHANNEL) as listener:
-                    backoff.reset()
-                    while True:
-                        for queue in await listener.notifications(None):
-                            self.wake(queue)
+                async with self._database.driver.session() as session:
+                    if is_pooled(session.connection):
+                        return
+                    async with session.listening(calls.CHANNEL):
+                        backoff.reset()
+                        self._listening = True
+                        while True:
+                            for queue in await session.notifications(None):
+                                self.wake(queue)
             except TRANSIENT as error:
+                self._listening = False
                 await backoff.pause(error)
 
     async def _poll(self, role: Role, queue: str) -> None:
