@@ -6,10 +6,10 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from trunkline import humanize
 from trunkline.dashboard.database import LONGEST_TEXT
 
 NOTHING = "\N{EN DASH}"
-_UNITS = [(86400, "d"), (3600, "h"), (60, "m"), (1, "s")]
 # Control characters, and those that reorder the text around them.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -46,13 +46,7 @@ def duration(value: float | timedelta | None) -> str:
     seconds = max(value.total_seconds() if isinstance(value, timedelta) else value, 0)
     if seconds < 1:
         return f"{seconds * 1000:.0f}ms" if seconds else "0s"
-    left = int(seconds)
-    parts: list[str] = []
-    for size, unit in _UNITS:
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip()
+    return re.sub(r"(?<=\D)(?=\d)", " ", humanize.age(timedelta(seconds=seconds)))
 
 
 def relative(at: datetime, now: datetime) -> str:

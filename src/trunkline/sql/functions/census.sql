@@ -1,5 +1,6 @@
 -- Counting messages with bounded work. `effort` is how many rows are counted one by one before the
--- rest are estimated, and null counts them all. A `source` is a track, or null for the dead letters.
+-- rest are estimated, and null counts them all. A `source` is a track, or null for the dead
+-- letters.
 --
 -- The SQL functions here are inlined into their callers. As calls they cost over 200 µs a queue,
 -- which is too slow for an overview of a thousand.
@@ -31,31 +32,37 @@ create or replace function trunkline._count_stretch(
     q trunkline.queue, source smallint, low bigint, high bigint, size bigint, backwards boolean,
     hidden smallint, turns boolean, at timestamptz
 ) returns table (
-    n bigint, first bigint, last bigint, delayed bigint, leased bigint, blocked bigint, guessed boolean
+    n bigint, first bigint, last bigint, delayed bigint, leased bigint, blocked bigint,
+    guessed boolean
 ) language sql stable as $$
     select count(*), min(s.id), max(s.id), count(*) filter (where s.state = 'delayed'),
            count(*) filter (where s.state = 'leased'), count(*) filter (where s.state = 'blocked'),
            not turns and count(s.key) > 1
     from (select r.id, r.key,
                  case when not turns and r.key is not null and r.lane is null then 'blocked'
-                      else trunkline._state(q, r.id, case when turns then r.key end, r.due, r.leased_until, at) end
+                      else trunkline._state(
+                          q, r.id, case when turns then r.key end, r.due, r.leased_until, at) end
           from trunkline._stretch(q, source, low, high, size, backwards, hidden) r offset 0
     ) s (id, key, state)
 $$;
 
--- Counts a source from `low` on. The ids past the first `effort` rows are cut into stripes, and each
--- is taken to be like its last few rows. Its first rows would mislead, because leases gather there.
+-- Counts a source from `low` on. The ids past the first `effort` rows are cut into stripes, and
+-- each is taken to be like its last few rows. Its first rows would mislead, because leases gather
+-- there.
 create or replace function trunkline._count_source(
     q trunkline.queue, source smallint, low bigint, effort bigint, hidden smallint, turns boolean,
     at timestamptz
 ) returns table (n bigint, delayed bigint, leased bigint, blocked bigint, estimated boolean)
 language sql stable as $$
-    select h.n + coalesce(r.n, 0), h.delayed + coalesce(r.delayed, 0), h.leased + coalesce(r.leased, 0),
-           h.blocked + coalesce(r.blocked, 0), h.guessed or r.estimated is true
-    from trunkline._count_stretch(q, source, low, 9223372036854775807, effort, false, hidden, turns, at) h,
+    select h.n + coalesce(r.n, 0), h.delayed + coalesce(r.delayed, 0),
+           h.leased + coalesce(r.leased, 0), h.blocked + coalesce(r.blocked, 0),
+           h.guessed or r.estimated is true
+    from trunkline._count_stretch(
+        q, source, low, 9223372036854775807, effort, false, hidden, turns, at) h,
     lateral (
         select sum(s.n * w.weight)::bigint, floor(sum(s.delayed * w.weight) + 1e-6)::bigint,
-               floor(sum(s.leased * w.weight) + 1e-6)::bigint, floor(sum(s.blocked * w.weight) + 1e-6)::bigint,
+               floor(sum(s.leased * w.weight) + 1e-6)::bigint,
+               floor(sum(s.blocked * w.weight) + 1e-6)::bigint,
                bool_or(w.weight > 1 or s.guessed)
         from (select least(1 + effort / 50, 20), 4 + effort / 41) p (stripes, size),
              trunkline._stretch(q, source, h.last + 1, 9223372036854775807, 1, true, hidden) top,
@@ -65,13 +72,15 @@ language sql stable as $$
              trunkline._count_stretch(q, source, b.low, b.high, p.size, true, hidden, turns, at) s,
              lateral (select case when s.n < p.size then 1 else (
                  select (1 + (s.n - 1)::float8 * (s.last - e.id) / (s.last - s.first)) / s.n
-                 from trunkline._stretch(q, source, b.low, b.high, 1, false, hidden) e) end offset 0) w (weight)
+                 from trunkline._stretch(q, source, b.low, b.high, 1, false, hidden) e) end
+                     offset 0) w (weight)
         where h.n = effort
     ) r (n, delayed, leased, blocked, estimated)
 $$;
 
--- Counts a queue, and finds how long its oldest available message has waited. Asking whether it is a
--- keyed message's turn costs as much as counting twenty rows, and dead letters come from their index.
+-- Counts a queue, and finds how long its oldest available message has waited. Asking whether it is
+-- a keyed message's turn costs as much as counting twenty rows, and dead letters come from their
+-- index.
 create or replace function trunkline._gauge(
     q trunkline.queue, f trunkline.floor, effort bigint, hidden smallint, at timestamptz
 ) returns table (
@@ -96,7 +105,8 @@ create or replace function trunkline._gauge(
                (select min(h.due) from unnest(trunkline._lanes()) l (lane), lateral (
                     select c.due from (
                         select m.id, m.key, m.due from trunkline.message m
-                        where m.lane = l.lane and m.queue_id = q.id and m.store = q.store and m.store <> hidden
+                        where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
+                            and m.store <> hidden
                           and m.due between least(f.lanes_from[l.lane], f.timed_from) and at
                         order by m.due, m.id limit 10) c
                     where c.key is null or not o.turns or trunkline._has_turn(q, c.key, c.id, at)
@@ -106,13 +116,16 @@ create or replace function trunkline._gauge(
     from (select coalesce(effort >= 100 and hidden < 0, true)) o (turns),
          lateral (select case when o.turns and exists (
                       select from trunkline.message m
-                      where m.queue_id = q.id and m.store = q.store and m.store <> hidden and m.key is not null
-                      order by m.key offset 0) then effort / 10 else effort end offset 0) k (effort),
+                      where m.queue_id = q.id and m.store = q.store and m.store <> hidden
+                          and m.key is not null
+                      order by m.key offset 0) then effort / 10 else effort end
+                          offset 0) k (effort),
          trunkline._express_start(q, f) s,
          trunkline._count_source(q, 0::smallint, s.id, effort, hidden, true, at) e,
          trunkline._count_source(q, 1::smallint, 0, k.effort, hidden, o.turns, at) t,
-         trunkline._count_source(q, null, 0, case when effort < 1000 then 10 * effort else effort end,
-                                 hidden, true, at) d
+         trunkline._count_source(
+             q, null, 0, case when effort < 1000 then 10 * effort else effort end,
+             hidden, true, at) d
 $$;
 
 -- Counts one queue now. `received_at` is when a consumer last raised its floor.
@@ -139,7 +152,8 @@ declare
 begin
     return query
     select s.state, s.n::float8, c.estimated
-    from trunkline._count_source(q, source, low, case when not exact then 10000 end, hidden, true, at) c,
+    from trunkline._count_source(
+             q, source, low, case when not exact then 10000 end, hidden, true, at) c,
          lateral (values ('ready', c.n - c.delayed - c.leased - c.blocked), ('delayed', c.delayed),
                          ('leased', c.leased), ('blocked', c.blocked)) s (state, n);
 end $$;

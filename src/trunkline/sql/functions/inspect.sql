@@ -54,15 +54,17 @@ begin
     return (select s.id from trunkline._express_start(q, f) s);
 end $$;
 
-create or replace function trunkline._has_turn(q trunkline.queue, key text, id bigint, at timestamptz)
-returns boolean language plpgsql stable as $$
+create or replace function trunkline._has_turn(
+    q trunkline.queue, key text, id bigint, at timestamptz
+) returns boolean language plpgsql stable as $$
 begin
     return exists (select from trunkline._turn(q, key, at) t where t.id = _has_turn.id);
 end $$;
 
 -- Returns ready, delayed, leased, or blocked for one that waits for its key.
 create or replace function trunkline._state(
-    q trunkline.queue, id bigint, key text, due timestamptz, leased_until timestamptz, at timestamptz
+    q trunkline.queue, id bigint, key text, due timestamptz, leased_until timestamptz,
+    at timestamptz
 ) returns text language sql stable as $$
     select case when leased_until > at then 'leased'
                 when due > at then 'delayed'
@@ -111,8 +113,8 @@ begin
     if queue is distinct from trunkline._unset_text() then
         q := trunkline._queue(queue, 'monitor');
         return query
-        select q.name collate "default", c.ready, c.delayed, c.leased, c.blocked, c.dead, c.oldest_age,
-               trunkline._next_id(q) - 1, c.estimated
+        select q.name collate "default", c.ready, c.delayed, c.leased, c.blocked, c.dead,
+               c.oldest_age, trunkline._next_id(q) - 1, c.estimated
         from trunkline._count_queue(q, case when not exact then 10000 end) c;
     elsif exact then
         return query

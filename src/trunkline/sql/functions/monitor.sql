@@ -7,19 +7,20 @@ language sql stable as $$ select seen_at > at - interval '20 seconds' $$;
 -- Returns a row for one queue, or for each that the caller may monitor, by name.
 --
 -- The queues share a budget of rows to count. One that is too large for its share, or one of many,
--- is answered from upkeep's reading while that is fresh, and is then `sampled`. With no fresh reading
--- it is `stale`: it is counted now, as far as its share goes, and has no rates.
+-- is answered from upkeep's reading while that is fresh, and is then `sampled`. With no fresh
+-- reading it is `stale`: it is counted now, as far as its share goes, and has no rates.
 create or replace function trunkline.overview(queue text default null)
 returns table (
-    name text, paused boolean, ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint,
-    oldest_age interval, sent bigint, estimated boolean, send_rate float8, finish_rate float8,
-    workers integer, has_consumer boolean, sampled boolean, sampled_at timestamptz, stale boolean,
-    access text
+    name text, paused boolean, ready bigint, delayed bigint, leased bigint, blocked bigint,
+    dead bigint, oldest_age interval, sent bigint, estimated boolean, send_rate float8,
+    finish_rate float8, workers integer, has_consumer boolean, sampled boolean,
+    sampled_at timestamptz, stale boolean, access text
 ) language plpgsql set enable_memoize = off as $$
 declare
     hidden smallint := trunkline._hidden_store(null);
     chosen trunkline.queue[] := case when queue is null
-        then array(select q from trunkline.queue q where trunkline._may(q, 'monitor') order by q.name)
+        then array(select q from trunkline.queue q where trunkline._may(q, 'monitor')
+            order by q.name)
         else array[trunkline._queue(queue, 'monitor')] end;
     owner boolean := trunkline._is_owner();
     queues integer := greatest(cardinality(chosen), 1);
@@ -27,21 +28,28 @@ declare
     now timestamptz := clock_timestamp();
 begin
     return query
-    select q.name collate "default", q.paused, c.ready, c.delayed, c.leased, c.blocked, c.dead, c.oldest_age,
-           c.sent, c.estimated, case when u.fresh then r.send_rate end, case when u.fresh then r.finish_rate end,
-           w.n, w.n > 0 or coalesce(c.leased > 0 or c.received_at > now - interval '90 seconds', false),
+    select q.name collate "default", q.paused, c.ready, c.delayed, c.leased, c.blocked, c.dead,
+           c.oldest_age, c.sent, c.estimated,
+           case when u.fresh then r.send_rate end, case when u.fresh then r.finish_rate end, w.n,
+           w.n > 0
+               or coalesce(c.leased > 0 or c.received_at > now - interval '90 seconds', false),
            u.sampled, r.at, not u.fresh,
-           case when owner then 'manage' when trunkline._may(q, 'consume') then 'consume' else 'monitor' end
+           case when owner then 'manage' when trunkline._may(q, 'consume') then 'consume'
+                else 'monitor' end
     from unnest(chosen) q
-    left join lateral (select * from trunkline.reading t where t.queue_id = q.id offset 0) r on true,
+    left join lateral (
+        select * from trunkline.reading t where t.queue_id = q.id offset 0) r on true,
     lateral (
         select t.fresh, q.store = hidden or t.fresh and (
-            queues > 50 or queues > 1 and r.ready + r.delayed + r.leased + r.blocked + r.dead > effort)
-        from (select coalesce(r.at between now - interval '1 minute' and now + interval '1 minute', false)) t (fresh)
+            queues > 50 or queues > 1
+                and r.ready + r.delayed + r.leased + r.blocked + r.dead > effort)
+        from (select coalesce(
+            r.at between now - interval '1 minute' and now + interval '1 minute', false)) t (fresh)
     ) u (fresh, sampled),
     lateral (
-        select coalesce(r.ready, 0), coalesce(r.delayed, 0), coalesce(r.leased, 0), coalesce(r.blocked, 0),
-               coalesce(r.dead, 0), r.oldest_age, coalesce(r.estimated, true), r.received_at, r.sent
+        select coalesce(r.ready, 0), coalesce(r.delayed, 0), coalesce(r.leased, 0),
+               coalesce(r.blocked, 0), coalesce(r.dead, 0), r.oldest_age,
+               coalesce(r.estimated, true), r.received_at, r.sent
         where u.sampled
         union all
         -- Each sequence that is read takes a place in the server's lock table.
@@ -62,15 +70,18 @@ declare
     handled trunkline.queue[];
 begin
     if worker is null or length(worker) not between 1 and 200 then
-        perform trunkline._refuse('worker', 'a name of 1 to 200 characters', to_json(left(worker, 200))::text);
+        perform trunkline._refuse('worker', 'a name of 1 to 200 characters',
+            to_json(left(worker, 200))::text);
     end if;
     perform trunkline._length('concurrency', concurrency),
-            trunkline._check_parallel('concurrency', concurrency, trunkline._length('queues', queues));
+            trunkline._check_parallel('concurrency', concurrency,
+                trunkline._length('queues', queues));
     handled := array(select trunkline._queue(n, 'consume') from unnest(queues) n);
 
     insert into trunkline.worker as w (queue_id, name, concurrency, started_at, seen_at)
     select u.id, worker, max(u.slots), now, now
-    from unnest(array(select q.id from unnest(handled) q), concurrency) u (id, slots) group by u.id order by u.id
+    from unnest(array(select q.id from unnest(handled) q), concurrency) u (id, slots) group by u.id
+    order by u.id
     on conflict on constraint worker_pkey do update
     set concurrency = excluded.concurrency, seen_at = now,
         started_at = case when trunkline._alive(w.seen_at, now) then w.started_at else now end;
@@ -83,11 +94,13 @@ returns table (
     name text, queue_name text, concurrency integer, started_at timestamptz, seen_at timestamptz,
     alive boolean
 ) language sql as $$
-    select w.name collate "default", q.name collate "default", w.concurrency, w.started_at, w.seen_at,
-           trunkline._alive(w.seen_at, clock_timestamp())
-    from (select * from trunkline.queue a where list_workers.queue is null and trunkline._may(a, 'monitor')
+    select w.name collate "default", q.name collate "default", w.concurrency, w.started_at,
+           w.seen_at, trunkline._alive(w.seen_at, clock_timestamp())
+    from (select * from trunkline.queue a
+          where list_workers.queue is null and trunkline._may(a, 'monitor')
           union all
-          select * from trunkline._queue(list_workers.queue, 'monitor') where list_workers.queue is not null) q
+          select * from trunkline._queue(list_workers.queue, 'monitor')
+          where list_workers.queue is not null) q
     join trunkline.worker w on w.queue_id = q.id
     where w.seen_at > clock_timestamp() - interval '5 minutes'
     order by w.name, q.name
@@ -104,15 +117,16 @@ $$;
 create or replace function trunkline._cause(error text) returns text
 language sql immutable as $$
     select regexp_replace(
-        error collate "C", '\m([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]+|[0-9]{4,})\M', '#', 'g')
+        error collate "C", '\m([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]+|[0-9]{4,})\M',
+        '#', 'g')
 $$;
 
 -- Returns a queue's dead letters grouped by cause, commonest first, with the highest ids of each.
 -- It reads the 2,000 with the highest ids, and `partial` says that there are more.
 create or replace function trunkline.dead_letter_causes(queue text)
 returns table (
-    cause text, letters bigint, partial boolean, first_died_at timestamptz, last_died_at timestamptz,
-    examples bigint[]
+    cause text, letters bigint, partial boolean, first_died_at timestamptz,
+    last_died_at timestamptz, examples bigint[]
 ) language plpgsql stable as $$
 declare
     q trunkline.queue := trunkline._queue(queue, 'monitor');
@@ -122,8 +136,10 @@ begin
     return query
     select l.cause collate "default", count(*), unread is not null, min(l.died_at), max(l.died_at),
            (array_agg(l.id order by l.id desc))[:5]
-    from (select d.id, d.died_at, trunkline._cause(trunkline._last_error(d.errors, d.reason)) as cause
-          from trunkline.dead_letter d where d.queue_id = q.id and d.id > coalesce(unread, 0) offset 0) l
+    from (select d.id, d.died_at,
+           trunkline._cause(trunkline._last_error(d.errors, d.reason)) as cause
+          from trunkline.dead_letter d where d.queue_id = q.id and d.id > coalesce(unread, 0)
+              offset 0) l
     group by l.cause order by count(*) desc, l.cause;
 end $$;
 
@@ -141,7 +157,8 @@ begin
             select array_agg(l.id) as ids from (
                 select d.id, (row_number() over (order by d.id) - 1) / 10000 as batch
                 from trunkline.dead_letter d
-                where d.queue_id = q.id and trunkline._cause(trunkline._last_error(d.errors, d.reason)) = cause) l
+                where d.queue_id = q.id
+                    and trunkline._cause(trunkline._last_error(d.errors, d.reason)) = cause) l
             group by l.batch order by l.batch) b);
 end $$;
 
@@ -161,7 +178,8 @@ returns table (kind text, name text, xid_age integer, age interval) language sql
                greatest(age(a.backend_xmin), age(a.backend_xid)), a.xact_start
         from pg_stat_get_activity(null) a
         where a.pid <> pg_backend_pid() and coalesce(a.backend_xmin, a.backend_xid) is not null
-          and coalesce(a.datid = (select d.oid from pg_database d where d.datname = current_database()), true)
+          and coalesce(a.datid = (select d.oid from pg_database d
+              where d.datname = current_database()), true)
           and a.usesysid is not null  -- Autovacuum has no role, and holds nothing back.
           and a.pid not in (select v.pid from pg_stat_get_progress_info('vacuum') v)
         union all
@@ -178,7 +196,8 @@ $$;
 create or replace function trunkline.vacuum_holders()
 returns table (kind text, name text, xid_age integer, age interval) language plpgsql as $$
 begin
-    if not (trunkline._is_owner() or exists (select from trunkline.queue q where trunkline._may(q, 'monitor'))) then
+    if not (trunkline._is_owner()
+        or exists (select from trunkline.queue q where trunkline._may(q, 'monitor'))) then
         perform trunkline._deny('monitor', null);
     elsif pg_is_in_recovery() then
         return query
@@ -186,6 +205,7 @@ begin
         from (select * from trunkline.reading t order by t.at desc limit 1) r
         where r.at > clock_timestamp() - interval '1 minute';
     else
-        return query select * from trunkline._holders() h order by h.xid_age desc, h.age desc nulls last;
+        return query
+        select * from trunkline._holders() h order by h.xid_age desc, h.age desc nulls last;
     end if;
 end $$;
