@@ -13,7 +13,7 @@ LAYERS = [
     {"sqs", "dashboard", "django", "alembic", "testing", "doctor"},
     {"__init__", "local"},
     {"supervisor"},
-    {"worker", "monitor"},
+    {"worker", "monitor", "pgmq_import"},
     {"client", "async_client", "schema"},
     {"calls", "tracing"},
     {"drivers"},

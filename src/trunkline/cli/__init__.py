@@ -14,6 +14,7 @@ from trunkline.cli import (
     demo,
     dev,
     doctor,
+    import_pgmq,
     install,
     messages,
     queues,
@@ -55,6 +56,7 @@ app.command()(messages.explain)
 app.command()(replay.replay)
 app.command()(top.top)
 app.command()(doctor.doctor)
+app.command()(import_pgmq.import_pgmq)
 app.add_typer(queues.app, name="queue")
 app.add_typer(dead.app, name="dead")
 app.add_typer(topics.app, name="topic")

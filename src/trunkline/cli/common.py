@@ -42,6 +42,7 @@ class Status(IntEnum):
     NOTHING_THERE = 3
     UNHEALTHY = 4
     NOT_CONFIRMED = 5
+    TIMED_OUT = 6
     PIPE_CLOSED = 141
 
 

@@ -1,0 +1,55 @@
+-- Grants on PGMQ's tables become rights on the engine's queues.
+
+create function pg_temp.role_name(role oid) returns text
+language sql stable as $$ select case role when 0 then 'public' else pg_get_userbyid(role)::text end $$;
+
+-- Returns whether a role has the rights of the engine's owner, who is the importer if there is none yet.
+create function pg_temp.manages(role oid) returns boolean
+language sql stable as $$
+    select role <> 0 and pg_has_role(role, coalesce(
+        (select pg_get_userbyid(c.relowner) from pg_class c
+         where c.oid = pg_temp.relation('trunkline', 'installation')), current_user), 'usage')
+$$;
+
+-- Returns the rights that other roles get on each queue. The facade's schema is open to all, so a
+-- grant to public counts only for those who could enter the old one.
+create function pg_temp.rights(schema text) returns table (name text, role text, rights text[])
+language sql stable as $$
+    select q.name, r.role, array_agg(k.name order by k.n)
+    from pg_temp.old_queues(schema) q join pg_class c on c.oid = q.live,
+         lateral (select distinct pg_temp.role_name(a.grantee)
+                  from pg_namespace n,
+                       aclexplode(coalesce(c.relacl, acldefault('r', c.relowner)) || n.nspacl) a
+                  where n.nspname = schema and not pg_temp.manages(a.grantee)
+                    and (a.grantee <> 0 or has_schema_privilege('public', n.oid, 'usage'))) r (role),
+         lateral (values
+            (1, 'produce', has_table_privilege(r.role, c.oid, 'insert')),
+            (2, 'consume', has_table_privilege(r.role, c.oid, 'select')
+                           and has_table_privilege(r.role, c.oid, 'update, delete')),
+            (3, 'monitor', has_table_privilege(r.role, c.oid, 'select'))) k (n, name, held)
+    where k.held group by q.name, r.role
+$$;
+
+create function pg_temp.access_notes() returns setof text
+language sql stable as $$
+    (select format('Role %s gets %s on %s.%s', r.role, array_to_string(r.rights, ', '),
+                   case when count(*) > 3 then count(*) || ' queues'
+                        else string_agg(to_json(r.name)::text, ', ' order by r.name) end,
+                   case when 'monitor' = any(r.rights) and 'consume' <> all(r.rights)
+                        then ' That covers metrics; querying the messages now needs consume.' end)
+     from pg_temp.rights('pgmq') r group by r.role, r.rights order by 1)
+    union all
+    select format('Role %s can no longer create or drop queues, unless it is made a member of the '
+                  'role that owns schema trunkline.', pg_temp.role_name(a.grantee))
+    from pg_namespace n, aclexplode(coalesce(n.nspacl, acldefault('n', n.nspowner))) a
+    where n.nspname = 'pgmq' and a.privilege_type = 'CREATE' and not pg_temp.manages(a.grantee)
+    union all
+    select format('Function %s no longer lends its owner''s rights on queues. Give its callers their '
+                  'own with trunkline.grant().', p.oid::regprocedure)
+    from pg_proc p where p.prosecdef and p.prosrc ~ '\mpgmq\.' and p.pronamespace is distinct from to_regnamespace('trunkline')
+    union all
+    select 'Grants on single functions or columns of PGMQ are not carried over.'
+    where exists (select from pg_proc p where p.pronamespace = to_regnamespace('pgmq') and p.proacl is not null)
+       or exists (select from pg_attribute a
+                  where a.attrelid in (select pg_temp.own_tables('pgmq')) and a.attacl is not null)
+$$;

@@ -1,0 +1,59 @@
+"""`trunkline import-pgmq`."""
+
+import json
+import subprocess
+
+from tests.cli.commands import TRUNKLINE, trunkline
+from tests.pgmq_import.installations import assert_copied, schemas
+from tests.support import wait_for
+
+
+def command(dsn, *options):
+    return trunkline("import-pgmq", "--dsn", dsn, *options)
+
+
+def test_dry_run_then_import_then_drop(sql, dsn):
+    planned = command(dsn, "--dry-run", "--drop-old")
+    assert planned.returncode == 0
+    assert planned.stdout.splitlines()[1].split() == ["q", "3", "0", "0", "-"]
+    assert schemas(sql) == ["pgmq"]
+
+    report = json.loads(command(dsn, "--json").stdout)
+    assert (report["status"], report["old_tables"]) == ("imported", "kept")
+    assert report["queues"][0]["messages"] == 3
+
+    assert command(dsn, "--drop-old").returncode == 5
+    assert "pgmq_old" in schemas(sql)
+    assert "are dropped" in command(dsn, "--drop-old", "--yes").stdout
+    assert schemas(sql) == ["pgmq", "trunkline"]
+
+
+def test_exit_codes(sql, dsn, connect, new_database):
+    assert command(dsn, "--cancel", "--dry-run").returncode == 2
+    assert command(new_database(), "--json").returncode == 3
+
+    sender = connect().begin()
+    sender.run("select pgmq.send('q', '4')")
+    busy = command(dsn, "--lock-timeout", "0.05", "--timeout", "0")
+    assert (busy.returncode, f"process {sender.pid}" in busy.stderr) == (6, True)
+
+    sql.run("create schema pgmq_old")
+    refused = command(dsn)
+    assert (refused.returncode, "Problem: Schema pgmq_old" in refused.stdout) == (4, True)
+
+
+def test_sigkill_in_the_switch_loses_nothing(sql, dsn, connect):
+    reader = connect().begin()
+    reader.run("select from pgmq.a_q")
+    arguments = ["import-pgmq", "--dsn", dsn, "--lock-timeout", "20"]
+    with subprocess.Popen([*TRUNKLINE, *arguments]) as process:
+        wait_for(
+            lambda: sql.rows(
+                "select from pg_locks where mode = 'AccessExclusiveLock' and not granted"
+            )
+        )
+        process.kill()
+    reader.rollback()
+    assert command(dsn).returncode == 0
+    assert_copied(sql)
+    assert schemas(sql) == ["pgmq", "pgmq_old", "trunkline"]
