@@ -49,6 +49,18 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_id(create):
     assert all(queue.receive(VisibilityTimeout=0) for _ in range(3))
 
 
+def test_without_its_dead_letter_queue_a_queue_keeps_its_own_dead_letters(create, db):
+    dead = create()
+    queue = create(RedrivePolicy=policy(dead))
+    dead.delete_queue()
+    queue.send("kept")
+    exhaust(queue)
+    assert [letter.body for letter in db.client.dead_letters(queue.name)] == ["kept"]
+    queue.set_queue_attributes(Attributes={"RedrivePolicy": ""})
+    queue.send()
+    assert all(queue.receive(VisibilityTimeout=0) for _ in range(3))
+
+
 def test_a_policy_needs_a_fitting_target_that_allows_it(create, queue, fifo):
     allow = {"redrivePermission": "byQueue", "sourceQueueArns": [queue.arn]}
     choosy = create(RedriveAllowPolicy=json.dumps(allow))

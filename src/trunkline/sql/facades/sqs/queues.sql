@@ -37,7 +37,7 @@ language sql as $$
         from trunkline.stats(q.name) s) else '{}' end)::json
 $$;
 
--- Sets or, given null, removes a redrive policy.
+-- Sets or, given null, removes a redrive policy, and with it the limit on attempts.
 create or replace function trunkline._sqs_set_redrive(q trunkline.queue, policy jsonb) returns void
 language plpgsql as $$
 declare
@@ -55,8 +55,6 @@ begin
             when allowed ->> 'permission' <> 'allowAll' and not allowed -> 'queues' ? q.name
                 then 'the dead-letter queue''s RedriveAllowPolicy excludes this queue.' end) r (reason)
         where r.reason is not null;
-    elsif q.dead_letter_queue_id is null then
-        return;  -- It has no policy, and its own max_attempts is not SQS's to remove.
     end if;
     perform trunkline.configure_queue(
         q.name, dead_letter_queue => target.name, max_attempts => (policy ->> 'count')::integer);
