@@ -1,10 +1,12 @@
 """`Message.transaction()`: a handler's writes and its ack are one commit."""
 
 import threading
+from unittest.mock import ANY
 
 import psycopg
 import pytest
 
+from tests.drivers.activity import OTHERS
 from tests.support import wait_for
 from tests.worker.waiting import LEASE, live, wait_until_empty
 from trunkline import Worker
@@ -132,3 +134,15 @@ def test_a_handler_cannot_end_the_transaction_early(app, sql, drain, ending):
     drain()
     [letter] = sql.client.dead_letters("it's \\ é", error_contains="To roll back, raise")
     assert (letter.body, sql.column("select body from done")) == ("early", ["fine"])
+
+
+def test_a_transaction_begun_for_a_waiter_is_fresh_and_none_stays_open(writing, dsn, sql, start):
+    app = Worker(dsn, max_transactions=3)
+    sql.run("alter table done add column xid xid8 default pg_current_xact_id()")
+    writing(worker=app, inside=lambda m: m.id % 3 or fail_once(m), concurrency=10)
+    sql.client.send_batch("q", range(100))
+    start(app)
+    wait_until_empty(sql.client)
+    assert done(sql)[:3] == [(1, 1, ANY), (2, 1, ANY), (3, 2, ANY)]
+    assert sql.value("select count(distinct xid::text) from done") == 100
+    wait_for(lambda: not sql.value(f"select count(*) {OTHERS} and state = 'idle in transaction'"))

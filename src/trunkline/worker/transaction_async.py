@@ -1,5 +1,6 @@
 """A transaction that ends with a message's ack."""
 
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn
@@ -9,12 +10,14 @@ from psycopg import AsyncConnection
 from psycopg.pq import Escaping, TransactionStatus
 
 from trunkline.drivers import psycopg_common
+from trunkline.drivers.psycopg_async import AsyncSession
 from trunkline.errors import InvalidArgument, LeaseLost
 from trunkline.models import Message
 from trunkline.worker.connections_async import AsyncConnections, run_script
+from trunkline.worker.recovery import is_pooled
 
 # One round trip for both. An error in the first statement keeps the second from running.
-_ACK_AND_COMMIT = b"select trunkline._ack_or_fail(%b, %d, %d); commit"
+_ACK_AND_COMMIT = b"select trunkline._stale_receipt() where not trunkline.ack(%b, %d, %d); commit"
 _STALE_RECEIPT = "TL998"
 
 
@@ -29,6 +32,10 @@ class AsyncHandlerConnections(AsyncConnections):
         super().__init__(*arguments)
         # Whoever takes an entry out frees its slot.
         self.lent: dict[AsyncConnection[Any], Message[Any]] = {}
+        # While handlers wait for a slot, a commit begins the next transaction in the same round
+        # trip. There are never more of those than waiters, so none stays open unused.
+        self._waiters: deque[None] = deque()
+        self._begun: deque[AsyncSession] = deque()
 
     async def _configure(self, connection: AsyncConnection[Any]) -> None:
         """A handler's statements get no timeout."""
@@ -37,18 +44,16 @@ class AsyncHandlerConnections(AsyncConnections):
     @asynccontextmanager
     async def acking(self, message: Message[Any]) -> AsyncIterator[AsyncConnection[Any]]:
         """The ack comes last, so that the row stays free for renewals while the handler works."""
-        await self.slots.acquire()
-        try:
-            session = await self._take()
-        except BaseException:
-            self.slots.release()
-            raise
+        session = await self._borrow()
         connection = session.connection
         self.lent[connection] = message
+        committed = False
         try:
-            await run_script(self, connection, b"begin")
+            if psycopg_common.is_idle(connection):
+                await run_script(self, connection, b"begin")
             yield connection
             await self._commit(connection, message)
+            committed = True
         except BaseException as error:
             await self._roll_back(connection)
             self.failed(connection, error)
@@ -57,8 +62,49 @@ class AsyncHandlerConnections(AsyncConnections):
             if self.lent.pop(connection, None) is None:
                 await connection.close()
             else:
+                await self._return(session, committed)
+
+    async def _borrow(self) -> AsyncSession:
+        """Take a slot and a session."""
+        self._waiters.append(None)
+        try:
+            await self.slots.acquire()
+        except BaseException:
+            self._waiters.pop()
+            if spare := self._spare():
+                await spare.connection.close()
+            raise
+        self._waiters.pop()
+        try:
+            return self._begun.pop()
+        except IndexError:
+            pass
+        try:
+            return await self._take()
+        except BaseException:
+            self.slots.release()
+            raise
+
+    async def _return(self, session: AsyncSession, committed: bool) -> None:
+        try:
+            if not committed or psycopg_common.is_idle(session.connection):
                 await self._give_back(session)
-                self.slots.release()
+                return
+            self._begun.append(session)
+            if spare := self._spare():
+                try:
+                    await self._roll_back(spare.connection)
+                finally:
+                    await self._give_back(spare)
+        finally:
+            self.slots.release()
+
+    def _spare(self) -> AsyncSession | None:
+        """Take a session whose transaction was begun for a waiter that no longer needs it."""
+        with suppress(IndexError):
+            if len(self._begun) > len(self._waiters):
+                return self._begun.pop()
+        return None
 
     async def _commit(self, connection: AsyncConnection[Any], message: Message[Any]) -> None:
         if psycopg_common.is_idle(connection):
@@ -68,6 +114,8 @@ class AsyncHandlerConnections(AsyncConnections):
         message._acked = True  # from here on, a failed renewal is no lost lease
         try:
             script = _ACK_AND_COMMIT % (queue, message.id, message.receipt)
+            if self._waiters and not is_pooled(connection):  # a pooler has other clients to serve
+                script += b"; begin"
             await run_script(self, connection, script)
         except BaseException as error:
             message._acked = acked_before

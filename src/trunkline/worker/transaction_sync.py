@@ -1,6 +1,7 @@
 # Generated from worker/transaction_async.py by tools/generate_sync.py. Edit that file.
 """A transaction that ends with a message's ack."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
@@ -10,12 +11,14 @@ from psycopg import Connection
 from psycopg.pq import Escaping, TransactionStatus
 
 from trunkline.drivers import psycopg_common
+from trunkline.drivers.psycopg_sync import Session
 from trunkline.errors import InvalidArgument, LeaseLost
 from trunkline.models import Message
 from trunkline.worker.connections_sync import Connections, run_script
+from trunkline.worker.recovery import is_pooled
 
 # One round trip for both. An error in the first statement keeps the second from running.
-_ACK_AND_COMMIT = b"select trunkline._ack_or_fail(%b, %d, %d); commit"
+_ACK_AND_COMMIT = b"select trunkline._stale_receipt() where not trunkline.ack(%b, %d, %d); commit"
 _STALE_RECEIPT = "TL998"
 
 
@@ -30,6 +33,10 @@ class HandlerConnections(Connections):
         super().__init__(*arguments)
         # Whoever takes an entry out frees its slot.
         self.lent: dict[Connection[Any], Message[Any]] = {}
+        # While handlers wait for a slot, a commit begins the next transaction in the same round
+        # trip. There are never more of those than waiters, so none stays open unused.
+        self._waiters: deque[None] = deque()
+        self._begun: deque[Session] = deque()
 
     def _configure(self, connection: Connection[Any]) -> None:
         """A handler's statements get no timeout."""
@@ -38,18 +45,16 @@ class HandlerConnections(Connections):
     @contextmanager
     def acking(self, message: Message[Any]) -> Iterator[Connection[Any]]:
         """The ack comes last, so that the row stays free for renewals while the handler works."""
-        self.slots.acquire()
-        try:
-            session = self._take()
-        except BaseException:
-            self.slots.release()
-            raise
+        session = self._borrow()
         connection = session.connection
         self.lent[connection] = message
+        committed = False
         try:
-            run_script(self, connection, b"begin")
+            if psycopg_common.is_idle(connection):
+                run_script(self, connection, b"begin")
             yield connection
             self._commit(connection, message)
+            committed = True
         except BaseException as error:
             self._roll_back(connection)
             self.failed(connection, error)
@@ -58,8 +63,49 @@ class HandlerConnections(Connections):
             if self.lent.pop(connection, None) is None:
                 connection.close()
             else:
+                self._return(session, committed)
+
+    def _borrow(self) -> Session:
+        """Take a slot and a session."""
+        self._waiters.append(None)
+        try:
+            self.slots.acquire()
+        except BaseException:
+            self._waiters.pop()
+            if spare := self._spare():
+                spare.connection.close()
+            raise
+        self._waiters.pop()
+        try:
+            return self._begun.pop()
+        except IndexError:
+            pass
+        try:
+            return self._take()
+        except BaseException:
+            self.slots.release()
+            raise
+
+    def _return(self, session: Session, committed: bool) -> None:
+        try:
+            if not committed or psycopg_common.is_idle(session.connection):
                 self._give_back(session)
-                self.slots.release()
+                return
+            self._begun.append(session)
+            if spare := self._spare():
+                try:
+                    self._roll_back(spare.connection)
+                finally:
+                    self._give_back(spare)
+        finally:
+            self.slots.release()
+
+    def _spare(self) -> Session | None:
+        """Take a session whose transaction was begun for a waiter that no longer needs it."""
+        with suppress(IndexError):
+            if len(self._begun) > len(self._waiters):
+                return self._begun.pop()
+        return None
 
     def _commit(self, connection: Connection[Any], message: Message[Any]) -> None:
         if psycopg_common.is_idle(connection):
@@ -69,6 +115,8 @@ class HandlerConnections(Connections):
         message._acked = True  # from here on, a failed renewal is no lost lease
         try:
             script = _ACK_AND_COMMIT % (queue, message.id, message.receipt)
+            if self._waiters and not is_pooled(connection):  # a pooler has other clients to serve
+                script += b"; begin"
             run_script(self, connection, script)
         except BaseException as error:
             message._acked = acked_before

@@ -35,13 +35,11 @@ begin
     return trunkline._ack(q, array[id], array[receipt], coalesce(archive, q.archive)) <> '{}';
 end $$;
 
--- As ack, but raises TL998 for a stale receipt, so that a commit sent along with it does not run.
-create or replace function trunkline._ack_or_fail(queue text, id bigint, receipt bigint)
-returns void language plpgsql as $$
+-- Raises TL998. A client that sends an ack and a commit together calls it to stop the commit.
+create or replace function trunkline._stale_receipt() returns void
+language plpgsql as $$
 begin
-    if not trunkline.ack(queue, id, receipt) then
-        raise exception using errcode = 'TL998', message = 'the receipt is stale';
-    end if;
+    raise exception using errcode = 'TL998', message = 'the receipt is stale';
 end $$;
 
 create or replace function trunkline.ack_batch(
