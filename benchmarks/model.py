@@ -29,6 +29,7 @@ class Row:
     lower_is_better: bool = False
     ratio: float | None = None  # Trunkline must be this many times as good as the best peer
     bound: float | None = None  # or, its own figure must be at least this good
+    of_ceiling: float | None = None  # reaching this share of the ceiling also meets the ratio
 
 
 @dataclass(frozen=True)

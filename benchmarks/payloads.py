@@ -7,6 +7,8 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 Body = dict[str, Any]
 
 SIZES = {"20 B": 20, "250 B": 250, "2 kB": 2_000, "100 kB": 100_000}
@@ -16,6 +18,30 @@ _EVENTS = ["order.placed", "order.paid", "order.shipped", "order.refunded", "inv
 _NAMES = ["ada", "bjorn", "chidi", "dolores", "emeka", "farah", "gus", "hiroko", "ines", "jun"]
 _GOODS = ["kettle", "desk lamp", "notebook", "wool socks", "bicycle pump", "teapot", "cable"]
 _COLOURS = ["red", "slate", "olive", "white", "navy", "amber"]
+
+
+class Customer(msgspec.Struct):
+    id: int
+    email: str
+
+
+class Item(msgspec.Struct):
+    sku: str
+    name: str
+    quantity: int
+    price: float
+
+
+class Order(msgspec.Struct):
+    """The type of a typical body."""
+
+    order_id: int
+    event: str
+    at: int
+    trace: str
+    customer: Customer
+    gift: bool
+    items: list[Item]
 
 
 @functools.cache

@@ -13,6 +13,7 @@ PRODUCTS = {
     "procrastinate": "Procrastinate",
     "moto": "moto",
     "ministack": "MiniStack",
+    "ceiling": "Ceiling",
 }
 
 # Imported on demand, so that a run's process holds no other contender's code.
@@ -31,6 +32,8 @@ _CLASSES = {
     "moto": "sqs:Moto",
     "ministack": "sqs:MiniStack",
     "ministack:small": "sqs:SmallMiniStack",
+    "ceiling": "ceiling:Ceiling",
+    "ceiling:driver": "ceiling:BareDriver",
 }
 
 

@@ -80,6 +80,10 @@ class PythonContender(Contender):
     async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
         """Call `handler` with each job, which has an `id`, until `stop` is set."""
 
+    async def work_concurrently(self, handler: Handler, stop: asyncio.Event, limit: int) -> None:
+        """As `work`, with up to `limit` jobs at once."""
+        raise NotImplementedError
+
     def body_of(self, job: Any) -> Body:
         return job.body
 
@@ -92,15 +96,23 @@ class PythonContender(Contender):
             return time.perf_counter() - started
 
     async def drain(self, count: int) -> tuple[float, Sequence[int]]:
+        async def work(ids: array, stop: asyncio.Event) -> None:
+            async def handler(job: Any) -> None:
+                ids.append(job.id)
+
+            await self.work(handler, stop, for_latency=False)
+
+        return await self.time_work(work, count)
+
+    async def time_work(
+        self, work: Callable[[array, asyncio.Event], Coroutine[Any, Any, None]], count: int
+    ) -> tuple[float, Sequence[int]]:
+        """As `drain`, for a worker that appends each id to the array and stops on the event."""
         ids, stop = array("q"), asyncio.Event()
-
-        async def handler(job: Any) -> None:
-            ids.append(job.id)
-
         watcher = await psycopg.AsyncConnection.connect(self.dsn, autocommit=True)
         async with watcher, asyncio.TaskGroup() as tasks:
             started = time.perf_counter()
-            tasks.create_task(self.work(handler, stop, for_latency=False))
+            tasks.create_task(work(ids, stop))
             await _filled(ids, count, POLL)
             finished = await self.time_emptied(watcher)
             stop.set()
@@ -178,6 +190,23 @@ class FeatureContender(ClientContender):
     @abstractmethod
     async def publish(self, topic: str, bodies: list[Body]) -> int:
         """Publish in one call, the single form for one body, and return how many copies it made."""
+
+
+class HandlerContender(PythonContender):
+    """One whose worker takes other kinds of handler. Each method works until `stop` is set."""
+
+    @abstractmethod
+    async def work_plain(self, handler: Callable[[Any], None], stop: asyncio.Event) -> None: ...
+
+    @abstractmethod
+    async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:
+        """Each job's `body` is a `kind`."""
+
+    @abstractmethod
+    async def work_writing(
+        self, statement: str, done: Callable[[int], None], stop: asyncio.Event, connections: int
+    ) -> None:
+        """Commit `statement` with each job's ack, and then call `done`. Both take the job's id."""
 
 
 class Awaited:

@@ -1,7 +1,7 @@
 """PGMQ: its own Python clients, and a hand-batched loop in place of the worker it lacks."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -14,20 +14,31 @@ import psycopg
 from pgmq import AsyncPGMQueue, Message, PGMQueue, install
 from psycopg.types.json import Jsonb
 
-from benchmarks.contenders.base import POLL, QUEUE, Awaited, FeatureContender, Handler
+from benchmarks.contenders.base import (
+    POLL,
+    QUEUE,
+    Awaited,
+    FeatureContender,
+    Handler,
+    HandlerContender,
+)
 from benchmarks.payloads import Body
 
 # Also tried: 1, 2 and 8 loops, and batches of 250, 500 and 5,000. All were slower.
 LOOPS = 4
 LOOP_BATCH = 1_000
+WRITING_BATCH = 100
+
+Rows = list[asyncpg.Record]
+HandleRows = Callable[[Rows, asyncpg.Connection], Awaitable[None]]
 
 
 class Job(msgspec.Struct, gc=False):
     id: int
-    body: str  # an empty handler does not read it, and Trunkline would not decode it either
+    body: Any  # an empty handler does not read it, and Trunkline would not decode it either
 
 
-class Pgmq(FeatureContender):
+class Pgmq(FeatureContender, HandlerContender):
     """The async client as it ships: each call borrows a connection and opens a transaction."""
 
     unfinished_sql = f"select msg_id as id from pgmq.q_{QUEUE}"
@@ -94,25 +105,80 @@ class Pgmq(FeatureContender):
         conn.execute("select pgmq.send(%s, %s)", [QUEUE, Jsonb(body)])
 
     async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
-        await asyncio.gather(*(self._loop(handler, stop) for _ in range(LOOPS)))
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            for msg_id, message in rows:
+                await handler(Job(msg_id, message))
 
-    async def _loop(self, handler: Handler, stop: asyncio.Event) -> None:
+        await self._loops(handle, stop)
+
+    async def work_plain(self, handler: Callable[[Any], None], stop: asyncio.Event) -> None:
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            for msg_id, message in rows:
+                handler(Job(msg_id, message))
+
+        await self._loops(handle, stop)
+
+    async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:
+        decode = msgspec.json.Decoder(kind).decode
+
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            for msg_id, message in rows:
+                await handler(Job(msg_id, decode(message)))
+
+        await self._loops(handle, stop)
+
+    async def work_concurrently(self, handler: Handler, stop: asyncio.Event, limit: int) -> None:
+        """Two loops fill the slots, while the others read and delete."""
+        slots = asyncio.Semaphore(limit)
+
+        async def lane(rows: Iterator[asyncpg.Record]) -> None:
+            async with slots:
+                for msg_id, message in rows:
+                    await handler(Job(msg_id, message))
+
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            shared = iter(rows)
+            await asyncio.gather(*(lane(shared) for _ in range(limit // 2)))
+
+        await self._loops(handle, stop)
+
+    async def work_writing(
+        self, statement: str, done: Callable[[int], None], stop: asyncio.Event, connections: int
+    ) -> None:
+        insert = statement % "$1"
+
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            for msg_id, _ in rows:
+                async with conn.transaction():
+                    await conn.execute(insert, msg_id)
+                    await conn.execute("select pgmq.delete($1, $2::bigint)", QUEUE, msg_id)
+                done(msg_id)
+
+        loops = (self._loop(handle, stop, WRITING_BATCH, delete=False) for _ in range(connections))
+        await asyncio.gather(*loops)
+
+    async def _loops(self, handle: HandleRows, stop: asyncio.Event) -> None:
+        await asyncio.gather(*(self._loop(handle, stop, LOOP_BATCH) for _ in range(LOOPS)))
+
+    async def _loop(
+        self, handle: HandleRows, stop: asyncio.Event, batch: int, delete: bool = True
+    ) -> None:
         """Straight on asyncpg, which spares the client's transactions and unused columns."""
         conn = await asyncpg.connect(self.dsn)
         while not stop.is_set():
             rows = await conn.fetch(
-                "select msg_id, message from pgmq.read($1, 30, $2)", QUEUE, LOOP_BATCH
+                "select msg_id, message from pgmq.read($1, 30, $2)", QUEUE, batch
             )
             if not rows:
                 await asyncio.sleep(POLL)
                 continue
-            for msg_id, message in rows:
-                await handler(Job(msg_id, message))
-            await conn.execute(
-                "select count(*) from pgmq.delete($1, $2::bigint[])",
-                QUEUE,
-                [row[0] for row in rows],
-            )
+            await handle(rows, conn)
+            if delete:
+                await conn.execute(
+                    "select count(*) from pgmq.delete($1, $2::bigint[])",
+                    QUEUE,
+                    [row[0] for row in rows],
+                )
         await conn.close()
 
 

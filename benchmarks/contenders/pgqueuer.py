@@ -45,8 +45,13 @@ class PgQueuer(PythonContender):
         return orjson.loads(job.payload)
 
     async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
-        batch = LATENCY_BATCH if for_latency else THROUGHPUT_BATCH
+        await self._run(handler, stop, LATENCY_BATCH if for_latency else THROUGHPUT_BATCH)
+
+    async def work_concurrently(self, handler: Handler, stop: asyncio.Event, limit: int) -> None:
+        await self._run(handler, stop, limit // 2, max_concurrent_tasks=limit)  # its largest batch
+
+    async def _run(self, handler: Handler, stop: asyncio.Event, batch: int, **limits: int) -> None:
         async with self.connected():
             manager = QueueManager(self.queries)
             manager.entrypoint(QUEUE)(handler)
-            await run_until(stop, manager.run(batch_size=batch), manager.shutdown.set)
+            await run_until(stop, manager.run(batch_size=batch, **limits), manager.shutdown.set)

@@ -1,21 +1,28 @@
 """Trunkline, on its defaults but for concurrency."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
 import psycopg
 
-from benchmarks.contenders.base import QUEUE, Awaited, FeatureContender, Handler, run_until
+from benchmarks.contenders.base import (
+    QUEUE,
+    Awaited,
+    FeatureContender,
+    Handler,
+    HandlerContender,
+    run_until,
+)
 from benchmarks.payloads import Body
-from trunkline import AsyncClient, Client, Message, Worker, schema
+from trunkline import AsyncClient, Client, Message, Queue, Worker, schema
 
 CONCURRENCY = 24
 
 
-class Trunkline(FeatureContender):
+class Trunkline(FeatureContender, HandlerContender):
     unfinished_sql = "select id from trunkline.message"
     newest_first = "queue_id desc, track desc, store desc, id desc"
 
@@ -75,8 +82,32 @@ class Trunkline(FeatureContender):
         Client(conn).send(QUEUE, body)
 
     async def work(self, handler: Handler, stop: asyncio.Event, *, for_latency: bool) -> None:
-        app = Worker(self.dsn)
-        app.handler(QUEUE, concurrency=CONCURRENCY)(handler)
+        await self._run(QUEUE, handler, stop, CONCURRENCY)
+
+    async def work_concurrently(self, handler: Handler, stop: asyncio.Event, limit: int) -> None:
+        await self._run(QUEUE, handler, stop, limit)
+
+    async def work_plain(self, handler: Callable[[Any], None], stop: asyncio.Event) -> None:
+        await self._run(QUEUE, handler, stop, CONCURRENCY)
+
+    async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:
+        await self._run(Queue(QUEUE, kind), handler, stop, CONCURRENCY)
+
+    async def work_writing(
+        self, statement: str, done: Callable[[int], None], stop: asyncio.Event, connections: int
+    ) -> None:
+        async def handler(message: Message) -> None:
+            async with message.transaction() as conn:
+                await conn.execute(statement, [message.id])
+            done(message.id)
+
+        await self._run(QUEUE, handler, stop, CONCURRENCY, max_transactions=connections)
+
+    async def _run(
+        self, queue: Any, handler: Any, stop: asyncio.Event, concurrency: int, **options: int
+    ) -> None:
+        app = Worker(self.dsn, **options)
+        app.handler(queue, concurrency=concurrency)(handler)
         await run_until(stop, app.run(), app.stop)
 
 

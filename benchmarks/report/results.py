@@ -10,6 +10,7 @@ from benchmarks.model import Row, Scenario
 from benchmarks.runner import Samples
 
 OURS = "trunkline"
+CEILING = "ceiling"
 
 
 class RowResult(msgspec.Struct):
@@ -52,11 +53,13 @@ def format_ratio(ratio: float | None) -> str:
 def _judge_row(row: Row, samples: dict[str, list[float]]) -> RowResult:
     medians = {name: statistics.median(figures) for name, figures in samples.items()}
     ours = medians.get(OURS)
-    peers = [median for name, median in medians.items() if name != OURS]
+    peers = [median for name, median in medians.items() if name not in (OURS, CEILING)]
     ratio = met = None
     if ours is not None and row.bound is not None:
         met = ours < row.bound if row.lower_is_better else ours >= row.bound
     elif ours is not None and peers:
         ratio = min(peers) / ours if row.lower_is_better else ours / max(peers)
         met = None if row.ratio is None else ratio >= row.ratio
+    if ours is not None and row.of_ceiling is not None and CEILING in medians:
+        met = met or ours >= row.of_ceiling * medians[CEILING]
     return RowResult(row, samples, medians, ratio, met)

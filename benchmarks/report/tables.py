@@ -68,6 +68,8 @@ def _target(row: Row) -> str:
         return ("under " if row.lower_is_better else "") + format_figure(row.bound, row.unit)
     if row.ratio is None:
         return ""
+    if row.of_ceiling is not None:
+        return f"{row.ratio:g}x, or {row.of_ceiling:.0%} of ceiling"
     return "ahead" if row.ratio == 1 else f"{row.ratio:g}x"
 
 

@@ -8,6 +8,7 @@ from benchmarks.scenarios import (
     features,
     flat,
     functions,
+    handlers,
     memory,
     monitoring,
     scale,
@@ -18,6 +19,7 @@ from benchmarks.scenarios import (
 
 SCENARIOS = {
     "drain": drain.SCENARIO,
+    "handlers": handlers.SCENARIO,
     "send": send.SCENARIO,
     "cycle": cycle.SCENARIO,
     "flat": flat.SCENARIO,
