@@ -49,6 +49,7 @@ def serve(start):
 
 def test_a_worker_recovers_from_silence(proxy, serve, sql, monkeypatch):
     monkeypatch.setattr(run, "_UPKEEP_EVERY", 0.2)
+    sql.client.configure_queue("q", lease=3)  # the silence may swallow the answer to a receive
     app, handled = serve(proxy.dsn, database_timeout=1)
     sql.client.send("q", "before")
     assert handled() == "before"
