@@ -9,6 +9,7 @@ from benchmarks.report.results import Result
 from benchmarks.scenarios import SCENARIOS
 
 DIRECTORY = Path(__file__).parents[1] / "results"
+CHARTED = ["drain", "send", "wake", "flat"]
 
 
 def save(name: str, result: Result, directory: Path = DIRECTORY) -> Path:
@@ -23,5 +24,6 @@ def save(name: str, result: Result, directory: Path = DIRECTORY) -> Path:
     directory.mkdir(exist_ok=True)
     data.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
     page.write_text(tables.markdown(results, image.name))
-    chart.draw(list(results.values()), image)
+    if charted := [results[scenario] for scenario in CHARTED if scenario in results]:
+        chart.draw(charted, image)
     return page

@@ -31,7 +31,7 @@ def markdown(results: dict[str, Result], chart: str) -> str:
         "Written by `make bench`; [the method](../README.md) is described beside the code. Figures",
         "are medians. A ratio says how many times as good as the best peer Trunkline was.",
         "",
-        f"![A chart of the tables below]({chart})",
+        f"![A chart of draining, sending, waking and flat cost]({chart})",
     ]
     for name, result in results.items():
         header, *rows = _cells(result)

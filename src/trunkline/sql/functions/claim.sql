@@ -282,7 +282,8 @@ begin
         if f.timed_from < at - interval '10 milliseconds' then
             perform trunkline._raise_floor(q, f, null);
         end if;
-    elsif coalesce(reached, trunkline._next_id(q)) - f.reached > 400 or f.next_sweep <= at
+    elsif coalesce(reached, trunkline._next_id(q)) - f.reached
+          > greatest(400, 3 * cardinality(places)) or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then
         perform trunkline._raise_floor(q, f, coalesce(reached, trunkline._next_id(q)));
     end if;
