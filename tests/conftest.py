@@ -1,16 +1,24 @@
 """One real PostgreSQL for the run, and a fresh database, with an ordinary owner, for each test."""
 
 import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
-from tests.support import Sql
+from tests.support import Sql, wait_for
 from trunkline import Client, schema
 from trunkline.local import temporary_postgres
 
+PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 _numbers = itertools.count(1)
 
 
@@ -60,6 +68,38 @@ def empty_dsn(new_database):
 def admin_dsn(server, dsn):
     """A superuser's DSN for the test's database."""
     return urlsplit(server.dsn)._replace(path=urlsplit(dsn).path).geturl()
+
+
+@pytest.fixture
+def pooled_dsn(server, dsn):
+    """The test's database through PgBouncer, in transaction mode."""
+    if not PGBOUNCER:
+        pytest.skip("needs pgbouncer")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    pooled = make_conninfo(dsn, port=port)
+
+    def is_up():
+        try:
+            with psycopg.connect(pooled):
+                return True
+        except psycopg.OperationalError:
+            return False
+
+    with tempfile.TemporaryDirectory() as directory:
+        config = Path(directory, "pgbouncer.ini")
+        config.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port} user=app password=app-secret\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
+        )
+        not_as_root = ["-u", "nobody"] if os.getuid() == 0 else []
+        with subprocess.Popen([PGBOUNCER, "-q", *not_as_root, config]) as pooler:
+            try:
+                wait_for(is_up)
+                yield pooled
+            finally:
+                pooler.kill()
 
 
 @pytest.fixture

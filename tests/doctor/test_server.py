@@ -4,7 +4,6 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from tests.doctor.remedies import follow, only, statuses
-from tests.worker.test_failover import pooled_dsn  # noqa: F401
 
 
 def test_a_version_mismatch(check, sql):
@@ -54,7 +53,7 @@ def test_an_unlogged_queue(check, client):
     assert "unlogged queues: cache" in only(check("durability"), "warning").cause
 
 
-def test_a_pooler_that_swallows_listen(check, pooled_dsn):  # noqa: F811
+def test_a_pooler_that_swallows_listen(check, pooled_dsn):
     assert statuses(check("listen")) == ["ok"]
     found = only(check("listen", dsn=pooled_dsn))
     assert "a pooler in transaction mode" in found.cause

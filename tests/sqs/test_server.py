@@ -11,7 +11,6 @@ import pytest
 from tests.cli.commands import refusal, trunkline
 from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails
 from tests.support import Sql, wait_for
-from tests.worker.test_failover import pooled_dsn as pooled_dsn
 from trunkline.sqs.app import is_loopback
 
 

@@ -1,16 +1,9 @@
 """A network that goes silent, a primary that is demoted, and a pooler in between."""
 
 import asyncio
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
 import time
-from pathlib import Path
 from queue import SimpleQueue
 
-import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -23,7 +16,6 @@ from trunkline.worker.recovery import connection_defaults
 
 pytest_plugins = ["tests.drivers.sources"]
 
-PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 LISTENERS = f"select count(*) {OTHERS} and starts_with(query, 'listen')"
 
 
@@ -132,38 +124,6 @@ def test_the_users_own_connection_settings_win(monkeypatch):
     monkeypatch.setenv("PGTARGETSESSIONATTRS", "any")
     defaults = connection_defaults("postgresql:///shop?connect_timeout=30", 20)
     assert defaults == {"keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 40_000}
-
-
-@pytest.fixture
-def pooled_dsn(server, dsn):
-    """The test's database through PgBouncer, in transaction mode."""
-    if not PGBOUNCER:
-        pytest.skip("needs pgbouncer")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    pooled = make_conninfo(dsn, port=port)
-
-    def is_up():
-        try:
-            with psycopg.connect(pooled):
-                return True
-        except psycopg.OperationalError:
-            return False
-
-    with tempfile.TemporaryDirectory() as directory:
-        config = Path(directory, "pgbouncer.ini")
-        config.write_text(
-            f"[databases]\n* = host=127.0.0.1 port={server.port} user=app password=app-secret\n"
-            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
-        )
-        not_as_root = ["-u", "nobody"] if os.getuid() == 0 else []
-        with subprocess.Popen([PGBOUNCER, "-q", *not_as_root, config]) as pooler:
-            try:
-                wait_for(is_up)
-                yield pooled
-            finally:
-                pooler.kill()
 
 
 @pytest.mark.parametrize("direct", [False, True])
