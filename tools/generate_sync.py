@@ -10,6 +10,7 @@ SOURCES = {
     "client.py": "async_client.py",
     "drivers/base_sync.py": "drivers/base_async.py",
     "drivers/psycopg_sync.py": "drivers/psycopg_async.py",
+    "monitor/client_sync.py": "monitor/client_async.py",
     "worker/connections_sync.py": "worker/connections_async.py",
     "worker/transaction_sync.py": "worker/transaction_async.py",
 }

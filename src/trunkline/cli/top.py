@@ -87,7 +87,7 @@ class _View:
         """Queues that weigh the same stay in the order of their names."""
         return {
             "ready": queue.ready,
-            "age": (queue.oldest_age or timedelta()).total_seconds(),
+            "age": queue.lag,
             "dead": queue.dead,
             "rate": (queue.send_rate or 0) + (queue.finish_rate or 0),
             "queue": 0,

@@ -59,4 +59,4 @@ class Dashboard:
 
     async def close(self) -> None:
         """Close the connections that it opened to a DSN."""
-        await self._database.client.close()
+        await self._database.close()

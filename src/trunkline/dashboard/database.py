@@ -1,11 +1,10 @@
-"""What the dashboard asks of the engine. Durations come as seconds, and long texts cut short."""
+"""What only the dashboard asks of the engine. Samples come in seconds, and long texts cut short."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from trunkline.async_client import AsyncClient
 from trunkline.drivers import Statement
-from trunkline.drivers.sources import AsyncSource
+from trunkline.monitor import AsyncMonitor
 
 LONGEST_TEXT = 50_000
 
@@ -14,27 +13,6 @@ class Server(NamedTuple):
     database: str
     standby: bool
     now: datetime
-
-
-class QueueRow(NamedTuple):
-    name: str
-    paused: bool
-    ready: int
-    delayed: int
-    leased: int
-    blocked: int
-    dead: int
-    oldest_age: float | None
-    sent: int | None
-    estimated: bool
-    send_rate: float | None
-    finish_rate: float | None
-    workers: int
-    has_consumer: bool
-    sampled: bool
-    sampled_at: datetime | None
-    stale: bool
-    access: str
 
 
 class Sample(NamedTuple):
@@ -55,22 +33,6 @@ class WorkerRow(NamedTuple):
     started_at: datetime
     seen_at: datetime
     alive: bool
-
-
-class Cause(NamedTuple):
-    cause: str
-    letters: int
-    partial: bool
-    first_died_at: datetime
-    last_died_at: datetime
-    examples: list[int]
-
-
-class Holder(NamedTuple):
-    kind: str
-    name: str | None
-    xid_age: int | None
-    age: float | None
 
 
 class Listed(NamedTuple):
@@ -98,12 +60,6 @@ def _statement(sql: str, *types: str) -> Statement:
 
 
 _SERVER = _statement("select current_database()::text, pg_is_in_recovery(), clock_timestamp()")
-_OVERVIEW = _statement(
-    f"select {', '.join(QueueRow._fields)} from trunkline.overview($1::text)".replace(
-        "oldest_age", "date_part('epoch', oldest_age)"
-    ),
-    "text",
-)
 _HISTORY = _statement(
     "select u.name, date_part('epoch', at), ready, delayed + blocked, leased, "
     "coalesce(date_part('epoch', oldest_age), 0), send_rate, finish_rate, estimated "
@@ -117,11 +73,7 @@ _WORKERS = _statement(
     "group by name order by bool_or(alive) desc, name",
     "text",
 )
-_CAUSES = _statement("select * from trunkline.dead_letter_causes($1::text)", "text")
 _REDRIVE_CAUSE = _statement("select trunkline.redrive_cause($1::text, $2::text)", "text", "text")
-_HOLDERS = _statement(
-    "select kind, name, xid_age, date_part('epoch', age) from trunkline.vacuum_holders()"
-)
 _PAGE = "($1::text, $2::bigint, $3::integer)", ("text", "bigint", "integer")
 _PREVIEW = "left(body::text, 160), left(errors -> -1 ->> 'error', 160)"
 _LISTS = {
@@ -134,39 +86,27 @@ _CONTENTS = (
 )
 
 
-class Database:
-    def __init__(self, source: AsyncSource) -> None:
-        self.client = AsyncClient(source)
-
-    async def _rows(self, statement: Statement, *values: Any) -> list[Any]:
-        return await self.client._driver.run(statement, values)
+class Database(AsyncMonitor):
+    async def _run(self, statement: Statement, *values: Any) -> list[Any]:
+        return await self._driver.run(statement, values)
 
     async def _page(self, select: str, queue: str, after_id: int, size: int) -> list[Any]:
-        return await self._rows(Statement(select + _PAGE[0], _PAGE[1]), queue, after_id, size)
+        return await self._run(Statement(select + _PAGE[0], _PAGE[1]), queue, after_id, size)
 
     async def server(self) -> Server:
-        return Server(*(await self._rows(_SERVER))[0])
-
-    async def overview(self, queue: str | None = None) -> list[QueueRow]:
-        return [QueueRow(*row) for row in await self._rows(_OVERVIEW, queue)]
+        return Server(*(await self._run(_SERVER))[0])
 
     async def history(self, queues: list[str], span: int) -> dict[str, list[Sample]]:
         found: dict[str, list[Sample]] = {queue: [] for queue in queues}
-        for queue, *sample in await self._rows(_HISTORY, queues, span):
+        for queue, *sample in await self._run(_HISTORY, queues, span):
             found[queue].append(Sample(*sample))
         return found
 
     async def workers(self, queue: str | None = None) -> list[WorkerRow]:
-        return [WorkerRow(*row) for row in await self._rows(_WORKERS, queue)]
-
-    async def causes(self, queue: str) -> list[Cause]:
-        return [Cause(*row) for row in await self._rows(_CAUSES, queue)]
+        return [WorkerRow(*row) for row in await self._run(_WORKERS, queue)]
 
     async def redrive_cause(self, queue: str, cause: str) -> int:
-        return int((await self._rows(_REDRIVE_CAUSE, queue, cause))[0][0])
-
-    async def holders(self) -> list[Holder]:
-        return [Holder(*row) for row in await self._rows(_HOLDERS)]
+        return int((await self._run(_REDRIVE_CAUSE, queue, cause))[0][0])
 
     async def listed(self, kind: str, queue: str, after_id: int, size: int) -> list[Listed]:
         return [Listed(*row) for row in await self._page(_LISTS[kind], queue, after_id, size)]

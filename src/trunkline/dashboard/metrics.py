@@ -7,20 +7,20 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from trunkline.dashboard.database import Holder, QueueRow
+from trunkline.monitor import Overview, VacuumHolder
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _STATES = ("ready", "delayed", "leased", "blocked")
-_GAUGES: dict[str, tuple[str, Callable[[QueueRow], float | None]]] = {
+_GAUGES: dict[str, tuple[str, Callable[[Overview], float | None]]] = {
     "dead_letters": ("Dead letters.", lambda q: q.dead),
-    "oldest_age_seconds": ("The wait of the oldest ready message.", lambda q: q.oldest_age or 0),
+    "oldest_age_seconds": ("The wait of the oldest ready message.", lambda q: q.lag),
     "sent_per_second": ("Messages sent, between the last two readings.", lambda q: q.send_rate),
     "finished_per_second": ("Messages that left, likewise.", lambda q: q.finish_rate),
     "workers": ("Workers that handle the queue.", lambda q: q.workers),
 }
 # A series that is there only while it holds keeps a large scrape small.
-_FLAGS: dict[str, tuple[str, Callable[[QueueRow], bool]]] = {
+_FLAGS: dict[str, tuple[str, Callable[[Overview], bool]]] = {
     "paused": ("The queue is paused.", lambda q: q.paused),
     "no_consumer": ("Nothing has received from the queue lately.", lambda q: not q.has_consumer),
     "estimated": ("Some of the queue's counts are estimates.", lambda q: q.estimated),
@@ -29,8 +29,8 @@ _FLAGS: dict[str, tuple[str, Callable[[QueueRow], bool]]] = {
 
 @dataclass
 class _Scrape(Collector):
-    queues: list[QueueRow]
-    holders: list[Holder]
+    queues: list[Overview]
+    holders: list[VacuumHolder]
 
     def collect(self) -> Iterator[Metric]:
         depth = GaugeMetricFamily("trunkline_messages", "Live messages.", labels=["queue", "state"])
@@ -54,15 +54,17 @@ class _Scrape(Collector):
             "Queues that upkeep has not sampled in the last minute.",
             sum(queue.stale for queue in self.queues),
         )
-        for name, description, ages in (
-            ("seconds", "The age of the oldest snapshot.", [h.age for h in self.holders]),
-            ("transactions", "The same in transactions.", [h.xid_age for h in self.holders]),
-        ):
-            known = [age for age in ages if age is not None]
-            yield GaugeMetricFamily(
-                f"trunkline_oldest_snapshot_age_{name}", description, max(known, default=0)
-            )
+        yield GaugeMetricFamily(
+            "trunkline_oldest_snapshot_age_seconds",
+            "The age of the oldest snapshot.",
+            max((h.age.total_seconds() for h in self.holders if h.age), default=0),
+        )
+        yield GaugeMetricFamily(
+            "trunkline_oldest_snapshot_age_transactions",
+            "The same in transactions.",
+            max((h.xid_age or 0 for h in self.holders), default=0),
+        )
 
 
-def exposition(queues: list[QueueRow], holders: list[Holder]) -> bytes:
+def exposition(queues: list[Overview], holders: list[VacuumHolder]) -> bytes:
     return generate_latest(_Scrape(queues, holders))

@@ -2,42 +2,44 @@
 
 import re
 from collections.abc import Callable, Collection
+from datetime import timedelta
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from trunkline.dashboard import charts, metrics
-from trunkline.dashboard.database import Database, Holder, QueueRow, Server
+from trunkline.dashboard.database import Database, Server
 from trunkline.dashboard.formats import link
 from trunkline.dashboard.rendering import logger, render
 from trunkline.errors import InvalidArgument
+from trunkline.monitor import Overview, VacuumHolder
 
 PAGE_SIZE = 25
 SPANS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 604_800}
 LAG = 300  # seconds, as in the alert rules
-OLD_SNAPSHOT = 600
+OLD_SNAPSHOT = timedelta(minutes=10)
 
 
-def status(queue: QueueRow) -> str:
+def status(queue: Overview) -> str:
     if queue.paused:
         return "paused"
     if queue.ready and not queue.has_consumer:
         return "no consumer"
-    if (queue.oldest_age or 0) > LAG:
+    if queue.lag > LAG:
         return "lagging"
     return "active" if queue.ready or queue.leased or queue.finish_rate else "idle"
 
 
 _URGENCY = ["no consumer", "lagging", "paused", "active", "idle"]
-_ORDERS: dict[str, Callable[[QueueRow], Any]] = {
+_ORDERS: dict[str, Callable[[Overview], Any]] = {
     "status": lambda q: (_URGENCY.index(status(q)), -q.dead),
     "name": lambda q: q.name,
     "ready": lambda q: -q.ready,
     "leased": lambda q: -q.leased,
     "waiting": lambda q: -q.delayed - q.blocked,
     "dead": lambda q: -q.dead,
-    "age": lambda q: -(q.oldest_age or 0),
+    "age": lambda q: -q.lag,
     "sent": lambda q: -(q.send_rate or 0),
     "finished": lambda q: -(q.finish_rate or 0),
 }
@@ -78,13 +80,13 @@ class Pages:
         read_only = self._read_only or server.standby
         return render(template, server=server, read_only=read_only, **shared, **context)
 
-    async def _queue(self, request: Request) -> tuple[QueueRow, Server]:
+    async def _queue(self, request: Request) -> tuple[Overview, Server]:
         [queue] = await self._database.overview(_name(request))
         return queue, await self._database.server()
 
-    async def _holders(self, queues: list[QueueRow]) -> list[Holder]:
+    async def _holders(self, queues: list[Overview]) -> list[VacuumHolder]:
         """A role that may monitor no queue may not see these either."""
-        return await self._database.holders() if queues else []
+        return await self._database.vacuum_holders() if queues else []
 
     async def _listing(self, request: Request, kind: str) -> dict[str, Any]:
         after = _whole(request, "after", "0")
@@ -114,8 +116,8 @@ class Pages:
             | {"show": "dead" if only_dead else None},
             sent=charts.total(q.send_rate for q in queues),
             finished=charts.total(q.finish_rate for q in queues),
-            oldest=max(queues, key=lambda q: q.oldest_age or 0, default=None),
-            holders=[h for h in await self._holders(queues) if (h.age or 0) > OLD_SNAPSHOT],
+            oldest=max(queues, key=lambda q: q.lag, default=None),
+            holders=[h for h in await self._holders(queues) if h.age and h.age > OLD_SNAPSHOT],
             charts=charts.charts(charts.combined(histories.values(), window), window),
             sparklines={name: charts.sparkline(each, window) for name, each in histories.items()},
         )
@@ -131,7 +133,7 @@ class Pages:
             queue=queue,
             span=span,
             charts=charts.charts(history[queue.name], window),
-            options=await self._database.client.describe_queue(queue.name),
+            options=await self._database.describe_queue(queue.name),
             workers=await self._database.workers(queue.name),
         )
 
@@ -142,7 +144,7 @@ class Pages:
     async def message(self, request: Request) -> Response:
         id = _whole(request, "id")
         queue, server = await self._queue(request)
-        explanation = await self._database.client.explain(queue.name, id)
+        explanation = await self._database.explain(queue.name, id)
         state = explanation.state
         unreadable = state in ("gone", "unknown") or (state, queue.access) == (
             "archived",
@@ -159,7 +161,7 @@ class Pages:
             "dead_letters",
             server,
             queue=queue,
-            causes=await self._database.causes(queue.name),
+            causes=await self._database.dead_letter_causes(queue.name),
             redriven=_whole(request, "redriven") if "redriven" in request.query_params else None,
             **await self._listing(request, "dead"),
         )
@@ -174,12 +176,12 @@ class Pages:
         return Response(text, media_type=metrics.CONTENT_TYPE)
 
     async def pause(self, request: Request) -> Response:
-        await self._database.client.pause(name := _name(request))
+        await self._database.pause(name := _name(request))
         logger.info("Paused %r", name)
         return RedirectResponse(link("queue", queue=name), 303)
 
     async def resume(self, request: Request) -> Response:
-        await self._database.client.resume(name := _name(request))
+        await self._database.resume(name := _name(request))
         logger.info("Resumed %r", name)
         return RedirectResponse(link("queue", queue=name), 303)
 
@@ -190,6 +192,6 @@ class Pages:
             count = await self._database.redrive_cause(name, given["cause"])
         else:
             ids = [_whole(request, "id")] if "id" in given else None
-            count = await self._database.client.redrive(name, ids)
+            count = await self._database.redrive(name, ids)
         logger.info("Redrove %d of %r", count, name)
         return RedirectResponse(link("dead-letters", queue=name, redriven=count), 303)
