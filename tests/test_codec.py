@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import ids
 from trunkline import InvalidArgument, InvalidBody, Queue
+from trunkline.codec import decode_headers
 
 pytest_plugins = ["tests.drivers.sources"]
 
@@ -130,3 +131,10 @@ def test_an_undecodable_body_fails_alone(api, dsn, sql, kind, good, bad):
         broken.body  # noqa: B018
     client.reject(broken)
     assert [letter.raw_body for letter in client.dead_letters("q")] == [bad]
+
+
+@pytest.mark.parametrize(
+    "text", ["[1]", "1e5000", "[1e5000]", "[" * 50_000 + "]" * 50_000], ids=len
+)
+def test_headers_that_are_no_object_are_kept_under_one_name(text):
+    assert msgspec.json.encode(decode_headers(text)).decode() == f'{{"value":{text}}}'

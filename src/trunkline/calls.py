@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, TypeVar
 
-from trunkline.codec import UNTYPED, Codec, decode_json, encode_object
+from trunkline.codec import UNTYPED, Codec, decode_headers, decode_json, encode_object
 from trunkline.drivers import Statement
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Message, Queue
@@ -166,6 +166,7 @@ _JSON_FIELDS = {
     "headers": "coalesce(headers, jsonb_build_object())",
     "errors": "errors",
 }
+_JSON_READERS: dict[str, Callable[[str], Any]] = {"headers": decode_headers, "errors": decode_json}
 
 
 @cache
@@ -176,9 +177,9 @@ def select_record(record: type[Record]) -> str:
 
 
 def read_records(record: type[R], rows: list[Any]) -> list[R]:
-    is_json = [field in _JSON_FIELDS for field in record.__struct_fields__]
+    readers = [_JSON_READERS.get(field) for field in record.__struct_fields__]
     return [
-        record(*[decode_json(v) if j and v else v for j, v in zip(is_json, row, strict=True)])
+        record(*[read(v) if read and v else v for read, v in zip(readers, row, strict=True)])
         for row in rows
     ]
 

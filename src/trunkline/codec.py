@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -36,6 +37,24 @@ def _decode_other(kind: Any, value: object) -> object:
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 decode_json: Callable[[str | bytes], Any] = msgspec.json.Decoder().decode
+
+
+def decode_headers(text: str) -> dict[str, Any]:
+    """Never fails. What Python cannot hold, such as 1e5000, stays JSON text in a `msgspec.Raw`."""
+    decoded = _decoded_or_raw(msgspec.Raw(text))
+    if isinstance(decoded, msgspec.Raw):
+        with suppress(msgspec.DecodeError, RecursionError):
+            parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            return {name: _decoded_or_raw(part) for name, part in parts.items()}
+    # The PGMQ facade accepts any JSON as headers.
+    return decoded if isinstance(decoded, dict) else {"value": decoded}
+
+
+def _decoded_or_raw(document: msgspec.Raw) -> Any:
+    try:
+        return msgspec.json.decode(document)
+    except (msgspec.DecodeError, RecursionError):
+        return document
 
 
 def _refuse_non_finite(value: object) -> None:

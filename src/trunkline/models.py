@@ -17,7 +17,7 @@ from typing import (
 
 import msgspec
 
-from trunkline.codec import UNTYPED, Codec, decode_json
+from trunkline.codec import UNTYPED, Codec, decode_headers
 from trunkline.errors import InvalidArgument, InvalidBody
 
 if TYPE_CHECKING:
@@ -150,9 +150,7 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     @property
     def headers(self) -> dict[str, Any]:
         if not isinstance(self._headers, dict):
-            decoded = decode_json(self._headers or "{}")
-            # The PGMQ facade accepts any JSON as headers.
-            self._headers = decoded if isinstance(decoded, dict) else {"value": decoded}
+            self._headers = decode_headers(self._headers) if self._headers else {}
         headers: dict[str, Any] = self._headers
         return headers
 
