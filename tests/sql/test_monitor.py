@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -182,3 +183,27 @@ def test_a_hidden_session_is_dated_from_the_samples(sql, admin_dsn, clock):
             "select age from trunkline.vacuum_holders() where name = %s::text", holder.pid
         )
     assert age == timedelta(hours=1)
+
+
+def test_the_overview_does_not_wait_for_a_queue_that_is_being_dropped(sql, connect):
+    sql.client.create_queue("doomed")
+    sql.client.send("q", 1)
+    connect().begin().client.drop_queue("doomed")
+    sql.run("set statement_timeout = '10s'")
+    assert {name: row.sent for name, row in overview(sql).items()} == {"doomed": None, "q": 1}
+
+
+def test_a_negative_concurrency_is_refused(sql):
+    with refused("TL002", "concurrency"):
+        sql.run("select trunkline.heartbeat('w', '{q}', '{-1}')")
+
+
+def test_stats_that_waited_for_a_drop_finds_no_queue(sql, connect):
+    dropper, reader = connect().begin(), connect()
+    dropper.client.drop_queue("q")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(reader.rows, "select * from trunkline.stats('q')")
+        sql.wait_until_blocked(reader)
+        dropper.commit()
+        with refused("TL001"):
+            waiting.result()

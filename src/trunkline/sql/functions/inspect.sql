@@ -126,4 +126,8 @@ begin
                o.estimated or o.sampled
         from trunkline.overview() o;
     end if;
+-- That is what reading a sequence gives, after waiting for the drop of its queue.
+exception when internal_error then
+    perform trunkline._queue(q.name, 'monitor') where q.name is not null;
+    raise;
 end $$;

@@ -4,6 +4,16 @@
 create or replace function trunkline._alive(seen_at timestamptz, at timestamptz) returns boolean
 language sql stable as $$ select seen_at > at - interval '20 seconds' $$;
 
+-- Returns the last id given out, or null for a queue that is being dropped. The drop locks the
+-- sequence until it commits, and reading the sequence after that is an internal error.
+create or replace function trunkline._sent(q trunkline.queue) returns bigint
+language plpgsql set lock_timeout = '10ms' as $$
+begin
+    return trunkline._next_id(q) - 1;
+exception when lock_not_available or internal_error then
+    return null;
+end $$;
+
 -- Returns a row for one queue, or for each that the caller may monitor, by name.
 --
 -- The queues share a budget of rows to count. One that is too large for its share, or one of many,
@@ -53,7 +63,7 @@ begin
         where u.sampled
         union all
         -- Each sequence that is read takes a place in the server's lock table.
-        select g.*, f.marked_at, case when queues <= 2000 then trunkline._next_id(q) - 1 end
+        select g.*, f.marked_at, case when queues <= 2000 then trunkline._sent(q) end
         from trunkline._looking_floor(q) f, trunkline._gauge(q, f, effort, hidden, now) g
         where not u.sampled
     ) c (ready, delayed, leased, blocked, dead, oldest_age, estimated, received_at, sent),
@@ -76,6 +86,9 @@ begin
     perform trunkline._length('concurrency', concurrency),
             trunkline._check_parallel('concurrency', concurrency,
                 trunkline._length('queues', queues));
+    if 0 > any(concurrency) then
+        perform trunkline._refuse('concurrency', 'counts of zero or more', 'a negative one');
+    end if;
     handled := array(select trunkline._queue(n, 'consume') from unnest(queues) n);
 
     insert into trunkline.worker as w (queue_id, name, concurrency, started_at, seen_at)

@@ -9,7 +9,9 @@ language sql stable as $$
 $$;
 
 create or replace function trunkline._is_awaited(q trunkline.queue) returns boolean
-language sql as $$ select pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp()) $$;
+language sql as $$
+    select pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp())
+$$;
 
 -- Notifies channel "trunkline" with the queue's name if a consumer waits, and `channel` if given.
 -- It is a function of its own so that a sender to a busy queue does not even prepare it.
