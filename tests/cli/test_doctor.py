@@ -1,6 +1,7 @@
 """How `trunkline doctor` reports. The checks themselves are tested in tests/doctor."""
 
 import json
+import shlex
 
 from tests.cli.test_messages import ESCAPED, NOISY
 
@@ -24,3 +25,13 @@ def test_problems(run, client):
     problems = {finding["check"] for finding in findings if finding["status"] == "problem"}
     assert problems >= {"durability", "upkeep", "dead-letters"}
     assert all(list(finding) == ["check", "status", "cause", "remedy"] for finding in findings)
+
+
+def test_a_remedy_runs_as_written_whatever_the_queues_name(run, client):
+    client.create_queue(name := "-it's odd")
+    client.send(name, 1)
+    client.pause(name)
+    findings = json.loads(run("doctor", "--patience", "0", "--json").stdout)
+    [remedy] = [found["remedy"] for found in findings if found["check"] == "consumers"]
+    assert run(*shlex.split(remedy)[1:]).returncode == 0
+    assert not client.describe_queue(name).paused

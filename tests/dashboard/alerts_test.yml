@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: long, severity: warning}
             exp_annotations: &vacuum
-              summary: An old snapshot holds back vacuum. trunkline.vacuum_holders() names it.
+              summary: An old snapshot holds back vacuum. `trunkline doctor` names it.
           - exp_labels: {job: slot, severity: warning}
             exp_annotations: *vacuum
       - {alertname: TrunklineUpkeepOverdue, eval_time: 20m}

@@ -37,7 +37,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "An old snapshot holds back vacuum. trunkline.vacuum_holders() names it."
+          summary: "An old snapshot holds back vacuum. `trunkline doctor` names it."
 
       - alert: TrunklineUpkeepOverdue
         expr: trunkline_stale_queues > 0

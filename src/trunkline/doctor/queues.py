@@ -28,6 +28,11 @@ _IS_OWNER = """
 Check = Callable[[Patient], Findings]
 
 
+def _argument(name: str) -> str:
+    """A queue's name as a command's last argument."""
+    return "-- " * name.startswith("-") + quote(name)
+
+
 def _of_queues(healthy: str) -> Callable[[Check], Check]:
     """A check that says `healthy` if it finds nothing, and admits to the queues it cannot see."""
 
@@ -78,14 +83,14 @@ def consumers(patient: Patient) -> Findings:
         waited = _longest_wait(patient, queue)
         if waited is None or waited < patient.patience:
             continue
-        name = quote(queue.name)
+        name, argument = quote(queue.name), _argument(queue.name)
         backlog = (
             f"It has {'about ' * queue.estimated}{count(queue.ready, 'message')} ready, "
             f"the oldest for {age(waited)}."
         )
         if queue.paused:
             yield Finding(
-                "warning", f"{name} is paused. {backlog}", f"trunkline queue resume {name}"
+                "warning", f"{name} is paused. {backlog}", f"trunkline queue resume {argument}"
             )
         elif not queue.has_consumer:
             yield Finding(
@@ -98,7 +103,7 @@ def consumers(patient: Patient) -> Findings:
             yield Finding(
                 "warning",
                 f"The consumers of {name} are behind. {backlog}",
-                f"Add workers or concurrency. `trunkline queue show {name}` has any limits.",
+                f"Add workers or concurrency. `trunkline queue show {argument}` has any limits.",
             )
 
 
@@ -121,7 +126,7 @@ def dead_letters(patient: Patient) -> Findings:
                 "warning",
                 f"{name}, which gets the dead letters of {quote(forwarded[queue.name])}, has "
                 f"{count(queue.ready, 'message')} ready.",
-                f"Their headers say why they died: trunkline peek {name} --json",
+                f"Their headers say why they died: trunkline peek --json {_argument(queue.name)}",
             )
 
 
@@ -129,7 +134,7 @@ def _letters_of(patient: Patient, queue: Overview) -> Findings:
     causes = patient.client.dead_letter_causes(queue.name)
     if not causes:
         return
-    name = quote(queue.name)
+    name, argument = quote(queue.name), _argument(queue.name)
     recent = [cause for cause in causes if patient.since(cause.last_died_at) < _RECENT]
     newest = min(patient.since(cause.last_died_at) for cause in causes)
     yield Finding(
@@ -137,6 +142,7 @@ def _letters_of(patient: Patient, queue: Overview) -> Findings:
         f"Dead letters {'are growing' if recent else 'are left'} in {name}: it has "
         f"{'about ' * queue.estimated}{queue.dead:,}, and the newest died {age(newest)} ago. "
         f"The commonest cause: {(recent or causes)[0].cause}",
-        f"See them with `trunkline dead list {name}`. Mend the cause, then "
-        f"`trunkline dead redrive {name}`, or give them up with `trunkline dead purge {name}`.",
+        f"See them with `trunkline dead list {argument}`. Mend the cause, then "
+        f"`trunkline dead redrive {argument}`, or give them up with "
+        f"`trunkline dead purge {argument}`.",
     )
