@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 
+from psycopg.conninfo import make_conninfo
+
 from tests.cli.commands import TRUNKLINE
 from tests.cli.terminal import terminal
 
@@ -62,3 +64,25 @@ def test_a_closed_pipe_ends_it_quietly(dsn, client):
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_headers_that_python_cannot_hold_fail_no_page(run, sql):
+    sql.run("""select trunkline.send('q', '1', headers => '{"a": 1e5000, "b": 2}')""")
+    sql.client.send("q", 2, headers={"c": 3})
+    odd, plain = sql.client.peek("q")
+    huge = "1" + "0" * 5000
+    assert (bytes(odd.headers["a"]).decode(), odd.headers["b"]) == (huge, 2)
+    assert plain.headers == {"c": 3}
+    assert len(run("peek", "q").rows) == 3
+    for command in ("peek", "receive"):
+        assert f'"headers":{{"a":{huge},"b":2}}' in run(command, "q", "--json").stdout
+
+
+def test_a_hidden_body_is_not_shown_as_null(run, sql, admin_dsn):
+    sql.client.send_batch("q", [None, None])
+    sql.client.reject_batch(sql.client.receive("q"))
+    sql.client.grant("q", "pg_monitor", "monitor")
+    watcher = make_conninfo(admin_dsn, options="-c role=pg_monitor")
+    for command in (["peek"], ["dead", "list"]):
+        assert run(*command, "q").rows[1][-1] == "null"
+        assert run(*command, "q", "--dsn", watcher).rows[1][-1] == "(hidden)"

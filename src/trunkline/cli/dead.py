@@ -76,6 +76,7 @@ def list_letters(
             page = client.dead_letters(
                 queue, after_id=after_id, max_messages=limit, error_contains=error
             )
+        hidden = messages.bodies_are_hidden(client, queue, page)
     messages.print_page(
         page,
         None if chosen else limit,
@@ -85,6 +86,7 @@ def list_letters(
             ">DIED": lambda letter: f"{messages.age(letter.died_at)} ago",
             "~LAST ERROR": _last_error,
         },
+        hidden=hidden,
         empty=f"There are no dead letters to show in {queue}.",
         as_json=as_json,
     )

@@ -11,6 +11,7 @@ from trunkline.cli import output
 from trunkline.cli.common import Dsn, Json, QueueName, Status, connect
 
 if TYPE_CHECKING:
+    from trunkline.monitor import Monitor
     from trunkline.records import StoredMessage
 
 M = TypeVar("M", bound="StoredMessage")
@@ -25,11 +26,18 @@ def age(time: datetime) -> str:
     return humanize.age(datetime.now(UTC) - time)
 
 
+def bodies_are_hidden(client: "Monitor", queue: str, page: Sequence["StoredMessage"]) -> bool:
+    """A role that may only monitor gets null for each body, which is also a body."""
+    all_null = {message.raw_body for message in page} == {"null"}
+    return all_null and client.overview(queue)[0].access == "monitor"
+
+
 def print_page(
     page: Sequence[M],
     limit: int | None,
     columns: Mapping[str, Callable[[M], object]],
     *,
+    hidden: bool,
     empty: str,
     as_json: bool,
 ) -> None:
@@ -37,7 +45,7 @@ def print_page(
     every: dict[str, Callable[[Any], object]] = {
         ">ID": lambda message: message.id,
         **columns,
-        "~BODY": lambda message: output.preview(message.raw_body),
+        "~BODY": lambda m: output.cell("(hidden)", "dim") if hidden else output.preview(m.raw_body),
     }
     output.listing(page, every, empty=empty, as_json=as_json)
     if len(page) == limit and not as_json:
@@ -54,6 +62,7 @@ def peek(
     """List live messages in any state, and take none."""
     with connect(dsn) as client:
         page = client.peek(queue, after_id=after_id, max_messages=limit)
+        hidden = bodies_are_hidden(client, queue, page)
     print_page(
         page,
         limit,
@@ -63,6 +72,7 @@ def peek(
             ">AGE": lambda m: age(m.sent_at),
             "~KEY": lambda m: m.key,
         },
+        hidden=hidden,
         empty=f"There are no live messages to show in {queue}.",
         as_json=as_json,
     )
