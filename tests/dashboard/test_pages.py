@@ -1,3 +1,4 @@
+import html
 import re
 
 import pytest
@@ -148,3 +149,15 @@ def test_a_monitor_sees_only_its_queues_and_no_bodies(visit, sql, watcher_dsn):
     assert not re.search("secret|private|Pause|Yes, redrive", seen)
     assert web.get("/queue?queue=private").status_code == 403
     assert [web.post(f"/{act}", params=Q).status_code for act in ("pause", "redrive")] == [403] * 2
+
+
+def test_headers_that_python_cannot_hold_fail_no_page(web, sql):
+    sql.run("""select trunkline.send_batch('q', '{1, 2}', headers => '{"a": 1e5000}')""")
+    sql.client.reject_batch(sql.client.receive("q"))
+    assert sum("0" * 5000 in words(page) for page in every_page(web)) == 2
+
+
+def test_the_search_for_an_id_carries_the_queues_exact_name(web, sql):
+    sql.client.create_queue(name := ODD_NAME + "\u202e")
+    page = web.get("/messages", params={"queue": name}).text
+    assert html.unescape(re.search('name="queue" value="([^"]*)"', page)[1]) == name
