@@ -246,3 +246,16 @@ def test_a_superusers_reinstall_leaves_everything_with_the_owner(sql, admin_dsn)
         select distinct proowner::regrole::text from pg_proc
         where pronamespace::regnamespace::text in ('trunkline', 'pgmq')
     """) == ["app"]
+
+
+def test_a_granted_role_touches_no_more_pages_than_the_owner(sql, login):
+    def pages(caller, call):
+        explain = f"explain (analyze, buffers, format json) select {call}"
+        plans = [caller.value(explain)[0]["Plan"] for _ in range(20)]
+        return min(plan["Shared Hit Blocks"] + plan["Shared Read Blocks"] for plan in plans)
+
+    for role, call in {
+        "producer": "trunkline.send('q', '1')",
+        "consumer": "trunkline.ack('q', id, receipt) from trunkline.receive('q')",
+    }.items():
+        assert 0 < pages(login(role), call) <= pages(sql, call) + 2
