@@ -169,3 +169,12 @@ def test_a_dump_restores_both_facades(server, sql, dsn, empty_dsn):
         assert read(restored, function="read_grouped") == [3]
         assert restored.column("select id from mq.dequeue(9)") == [2]
         assert restored.value("select pgmq.drop_queue('q')")
+
+
+def test_a_plain_read_of_a_grouped_queue_buries_what_is_out_of_attempts(sql):
+    sql.run("select pgmq.create_fifo_index('q')")
+    sql.client.configure_queue("q", max_attempts=1)
+    send(sql, "a"), send(sql, "a")
+    assert read(sql, 1, vt=0) == [1]
+    assert read(sql, 1) == [2]
+    assert sql.column("select id from trunkline.dead_letters('q')") == [1]

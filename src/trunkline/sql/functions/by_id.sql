@@ -1,7 +1,8 @@
 -- Changing and claiming messages by the looser rules of the facades: by id, with no receipt.
 
 -- Leases up to `wanted` messages in id order whatever their keys, and returns where they are. It
--- steps over the delayed and leased ones, so unlike _claim its cost follows their number.
+-- buries the dying, and steps over the delayed and leased ones, so unlike _claim its cost follows
+-- their number.
 create or replace function trunkline._claim_ignoring_keys(
     q trunkline.queue, wanted integer, lease interval, consumer text, body_filter jsonb
 ) returns tid[] language plpgsql as $$
@@ -9,18 +10,27 @@ declare
     limited boolean := q.max_leased is not null or q.rate_limit is not null;
     at timestamptz := clock_timestamp();
     places tid[];
+    dying tid[];
 begin
     if q.paused then
         return '{}';
     elsif limited then
         wanted := trunkline._allowance(q, wanted);
     end if;
-    places := trunkline._lease_timed(q, array(
-        select m.ctid from trunkline.message m
-        where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.due <= at
-          and trunkline._death(q, m.attempt, m.expires_at, at) is null
-          and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, null)
-        order by m.id limit wanted for update skip locked), lease, consumer, null);
+    loop
+        select coalesce(array_agg(c.ctid), '{}'),
+               array_agg(c.ctid) filter (where c.death is not null)
+        into places, dying
+        from (select m.ctid, trunkline._death(q, m.attempt, m.expires_at, at) as death
+              from trunkline.message m
+              where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.due <= at
+                and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, null)
+              order by m.id limit wanted for update skip locked) c;
+        exit when dying is null;
+        perform trunkline._bury(q, dying, null);
+        at := clock_timestamp();  -- A burial makes its key's next message due as of now.
+    end loop;
+    places := trunkline._lease_timed(q, places, lease, consumer, null);
     if limited and places <> '{}' then
         perform trunkline._admit(q, array(
             select m.id from trunkline.message m where m.store = q.store and m.ctid = any(places)
@@ -29,8 +39,8 @@ begin
     return places;
 end $$;
 
--- Gives keys to locked messages that have none. A leased one then holds its key until it is
--- settled.
+-- Gives keys to locked messages that have none. A leased one then keeps its key's younger messages
+-- waiting until it is settled.
 create or replace function trunkline._assign_keys(q trunkline.queue, places tid[], keys text[])
 returns void language plpgsql as $$
 declare
