@@ -178,3 +178,25 @@ def test_a_plain_read_of_a_grouped_queue_buries_what_is_out_of_attempts(sql):
     assert read(sql, 1, vt=0) == [1]
     assert read(sql, 1) == [2]
     assert sql.column("select id from trunkline.dead_letters('q')") == [1]
+
+
+@pytest.mark.parametrize("function", ["read_grouped", "read_grouped_rr", "read_grouped_head"])
+@pytest.mark.parametrize(
+    "late",
+    [
+        "pgmq.send('q', '2', %s::jsonb, clock_timestamp() + '10 ms')",
+        "trunkline.send('q', '2', %s::jsonb, priority => 1)",
+    ],
+)
+def test_a_message_that_came_without_a_key_waits_for_its_group(sql, connect, late, function):
+    send(sql, "a")
+    sender = connect()
+    sender.begin()
+    sender.run(f"select {late}", '{"x-pgmq-group": "a"}')
+    assert read(sql, function=function) == [1]
+    sender.commit()
+    send(sql, "b")
+    wait_for(lambda: sql.value("select vt < now() from pgmq.q_q where msg_id = 2"))
+    assert read(sql, function=function) == [3]
+    sql.run("select pgmq.delete('q', 1)")
+    assert sql.rows(f"select msg_id, read_ct from pgmq.{function}('q', 60, 9)") == [(2, 1)]

@@ -93,6 +93,42 @@ begin
     end if;
 end $$;
 
+-- Gives their groups to those of these messages that have no key, and that nobody else has locked.
+create or replace function pgmq._adopt(q trunkline.queue, ids bigint[]) returns void
+language sql as $$
+    select trunkline._assign_keys(q, array_agg(u.ctid), array_agg(pgmq._group_key(u.headers)))
+    from (select s.* from unnest(ids) i, unnest('{0,1}'::smallint[]) t, lateral (
+              select m.ctid, m.headers from trunkline.message m
+              where m.queue_id = q.id and m.track = t and m.store = q.store and m.id = i
+                and m.key is null
+              for update skip locked) s
+          order by i) u
+$$;
+
+-- Leases the messages for a grouped read, and returns where they are. Finding the keyless ones in
+-- the timed lanes beforehand would take an index that every queue pays for. So a claim that meets
+-- one is undone, and made again once that has its key.
+create or replace function pgmq._claim_turns(
+    q trunkline.queue, qty integer, lease interval, per_key integer, interleave boolean,
+    out places tid[]
+) language plpgsql as $$
+declare
+    keyless bigint[];
+begin
+    loop
+        begin
+            places := (trunkline._claim(
+                q, qty, lease, pgmq._reader(), per_key, interleave, null, null)).places;
+            select array_agg(m.id) into keyless from trunkline.message m
+            where m.store = q.store and m.ctid = any(places) and m.key is null;
+            exit when keyless is null;
+            raise sqlstate 'TL999';
+        exception when sqlstate 'TL999' then
+            perform pgmq._adopt(q, keyless);
+        end;
+    end loop;
+end $$;
+
 -- Runs come out one after another, or in step if `interleave`, the oldest group first.
 create or replace function pgmq._read_groups(
     queue_name text, vt integer, qty integer, per_key integer, interleave boolean
@@ -101,17 +137,13 @@ declare
     held interval := pgmq._natural('vt', vt) * interval '1 second';
     wanted integer := pgmq._natural('qty', qty);
     q trunkline.queue := pgmq._group(pgmq._trunkline_queue(queue_name, 'consume'));
-    claim record := trunkline._claim(
-        q, wanted, held, pgmq._reader(), per_key, interleave, null, null);
+    places tid[] := pgmq._claim_turns(q, wanted, held, per_key, interleave);
 begin
-    if not claim.leased and claim.places is not null then  -- sent without a key a moment ago
-        claim.places := trunkline._lease_timed(q, claim.places, held, pgmq._reader(), null);
-    end if;
-    if claim.places <> '{}' then
+    if places <> '{}' then
         return query
         select m.id, m.attempt, m.sent_at, trunkline._received_at(m.receipt), m.leased_until,
                trunkline._body_jsonb(m.body, m.body_jsonb), m.headers
-        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
+        from trunkline.message m where m.store = q.store and m.ctid = any(places)
         order by case when interleave then m.slot end, min(m.id) over (partition by m.key), m.id;
     end if;
 end $$;
