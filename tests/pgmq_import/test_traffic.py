@@ -208,6 +208,30 @@ def test_it_carries_on_after_stopping_at_each_step(sql, dsn):
     assert_copied(sql)
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+def test_upkeep_and_receivers_that_met_the_copy_leave_no_mark(sql, dsn, resumed):
+    copy = "pgmq import: q"
+    prepare(dsn)
+    if resumed:
+        sql.client.resume(copy)
+    sql.run("select trunkline.upkeep()")
+    sql.run("select trunkline.prepare_wait(array[%s]), trunkline.pop(%s, 9)", copy, copy)
+    sql.run("select pgmq.read('q', 600, 1), pgmq.send('q', '4', 600)")
+    imported(dsn)
+    stats = sql.client.stats("q")
+    assert (stats.ready, stats.leased, stats.delayed) == (2, 1, 1)
+    sql.run("update trunkline.reading set at = at - interval '1 minute'")
+    sql.run("select trunkline.upkeep()")
+    assert sql.rows("select sent, send_rate from trunkline.reading") == [(4, None)]
+    assert sql.column("select distinct sent from trunkline.sample") == [4]
+    assert sql.column("select msg_id from pgmq.read('q', 600, 9)") == [2, 3]
+
+
+def test_a_copy_that_is_purged_just_before_the_switch_is_made_again(sql, dsn):
+    imported(dsn, {"Switching": lambda: sql.client.purge("pgmq import: q")})
+    assert_copied(sql)
+
+
 def test_cancel_leaves_pgmq_as_it_was(sql, dsn):
     before = sql.value(SOURCES)
     prepare(dsn)

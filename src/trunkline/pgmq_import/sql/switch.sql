@@ -32,6 +32,11 @@ language plpgsql as $$
 begin
     perform pg_temp.start_over(p) from pg_temp.problems() p;
     perform pg_temp.start_over(format('queue %s came or went', to_json(q))) from pg_temp.unstaged('pgmq') q;
+    -- A copy is a queue like any other, and someone may have purged it since it was checked.
+    perform pg_temp.start_over(format('something else changed the copy of queue %s', to_json(s.name)))
+    from trunkline_import.source s
+    where not s.is_archive
+      and s.copied <> (select count(*) from trunkline.message m where m.queue_id = s.queue_id);
     insert into pg_temp.staying select * from pg_temp.guests('pgmq');
     insert into pg_temp.rebound
     select c.oid, concat('with (' || array_to_string(c.reloptions, ', ') || ')', ' as ', pg_get_viewdef(c.oid))
@@ -94,6 +99,9 @@ begin
     execute format('alter sequence %s restart', q.ids);
     perform setval(q.ids, last_id) where last_id > 0;
     delete from trunkline.floor f where f.queue_id = q.id;
+    -- Rates come from the sequence, so earlier readings would show its jump as a burst of sends.
+    delete from trunkline.reading r where r.queue_id = q.id;
+    delete from trunkline.sample s where s.queue_id = q.id;
 end $$;
 
 -- Stops the traffic, copies the last changes, and checks the counts. Returns the seconds that it took.
