@@ -99,6 +99,19 @@ def test_grants_become_rights(sql, dsn, as_role):
     assert ("pg_monitor", ["monitor"]) in sql.rows("select * from trunkline.list_grants('q')")
 
 
+def test_a_grant_counts_only_for_roles_that_could_enter_the_schema(sql, dsn, admin, as_role):
+    barred, _, member = (as_role(f"import_{name}") for name in ("barred", "entrant", "member"))
+    admin.run("grant import_barred, import_entrant to import_member")
+    sql.run("""
+        grant all on pgmq.q_q to import_barred;
+        grant usage on schema pgmq to import_entrant
+    """)
+    imported(dsn)
+    with refused("42501"):
+        barred.run("select pgmq.pop('q')")
+    assert member.column("select msg_id from pgmq.pop('q')") == [1]
+
+
 def test_an_administrator_imports_for_the_owner(sql, admin_dsn):
     imported(admin_dsn)
     sql.run("select pgmq.create('later')")

@@ -12,16 +12,21 @@ language sql stable as $$
 $$;
 
 -- Returns the rights that other roles get on each queue. The facade's schema is open to all, so a
--- grant to public counts only for those who could enter the old one.
+-- grant counts only for those who could enter the old one: the grantee, or else its members.
 create function pg_temp.rights(schema text) returns table (name text, role text, rights text[])
 language sql stable as $$
     select q.name, r.role, array_agg(k.name order by k.n)
     from pg_temp.old_queues(schema) q join pg_class c on c.oid = q.live,
-         lateral (select distinct pg_temp.role_name(a.grantee)
+         lateral (select distinct pg_temp.role_name(g.role)
                   from pg_namespace n,
-                       aclexplode(coalesce(c.relacl, acldefault('r', c.relowner)) || n.nspacl) a
-                  where n.nspname = schema and not pg_temp.manages(a.grantee)
-                    and (a.grantee <> 0 or has_schema_privilege('public', n.oid, 'usage'))) r (role),
+                       aclexplode(coalesce(c.relacl, acldefault('r', c.relowner)) || n.nspacl) a,
+                       lateral (select a.grantee union all
+                                select m.oid from pg_roles m
+                                where case when a.grantee <> 0
+                                            and not has_schema_privilege(a.grantee, n.oid, 'usage')
+                                           then pg_has_role(m.oid, a.grantee, 'usage') end) g (role)
+                  where n.nspname = schema and not pg_temp.manages(g.role)
+                    and has_schema_privilege(pg_temp.role_name(g.role), n.oid, 'usage')) r (role),
          lateral (values
             (1, 'produce', has_table_privilege(r.role, c.oid, 'insert')),
             (2, 'consume', has_table_privilege(r.role, c.oid, 'select')
