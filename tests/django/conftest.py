@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,17 @@ class Project:
     def run(self, program, code=0):
         imports = "from shop.tasks import *; from django.db import transaction\n"
         return self.manage("shell", "-v0", "-c", imports + program, code=code)
+
+    @contextmanager
+    def running(self, *arguments):
+        """A worker, which must end cleanly on SIGTERM when the block does."""
+        with self.start("trunkline_worker", *arguments) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+                output = process.stdout.read()
+        assert process.returncode == 0, output
 
     def work(self, *arguments, code=0):
         return self.manage("trunkline_worker", "--until-empty", *arguments, code=code)

@@ -1,9 +1,8 @@
 """Fit a Worker to a Django project: its database, its tasks and its care of connections."""
 
 from asyncio import _get_running_loop
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from inspect import isawaitable
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -14,6 +13,7 @@ from psycopg.conninfo import make_conninfo
 from trunkline.django.backends import task_backends_on
 from trunkline.drivers.refusals import not_postgresql
 from trunkline.errors import InvalidArgument
+from trunkline.models import Duration
 from trunkline.worker import Worker
 from trunkline.worker.registration import is_async
 
@@ -37,10 +37,11 @@ def prepare(
     database: str = DEFAULT_DB_ALIAS,
     task_queues: Collection[str] | None = None,
     concurrency: int = 4,
+    timeout: Duration | None = None,
 ) -> Worker:
     """Add the Tasks queues named, by default all, and treat each message as Django does a request.
 
-    Call it once, after the last handler and hook are registered.
+    Call it once. `concurrency` and `timeout` are for the Tasks queues.
     """
     if app.dsn is None:
         app.dsn = dsn_of(database)
@@ -52,32 +53,30 @@ def prepare(
             )
         backend = backends[name]
         backend.import_tasks()
-        app.handler(backend.declared[name], concurrency=concurrency)(backend.run)
-    hooks = app._hooks
-    hooks.middleware.insert(0, _around_threads)  # outermost, as other middleware may use `atomic()`
-    hooks.dead_letter[:] = [
-        _in_task(hook) if is_async(hook) else _as_request()(hook) for hook in hooks.dead_letter
-    ]
-    for name, registration in app._registrations.items():
-        if registration.is_async:
-            app._registrations[name] = replace(registration, handler=_in_task(registration.handler))
+        app.handler(backend.declared[name], concurrency=concurrency, timeout=timeout)(backend.run)
+    app.wrap_calls(_as_request)
     return app
 
 
-@contextmanager
-def _as_request() -> Iterator[None]:
-    reset_queries()
-    close_old_connections()
-    try:
-        yield
-    finally:
+def _as_request(function: Callable[..., Any]) -> Callable[..., Any]:
+    if is_async(function):
+        return _in_task(function)
+
+    async def off_the_loop(*arguments: Any) -> None:
+        if isawaitable(result := await sync_to_async(function)(*arguments)):
+            await result
+
+    def wrapped(*arguments: Any) -> Any:
+        if _get_running_loop():  # a hook for start-up or shut-down, where the ORM would refuse
+            return _in_task(off_the_loop)(*arguments)
+        reset_queries()
         close_old_connections()
+        try:
+            return function(*arguments)
+        finally:
+            close_old_connections()
 
-
-def _around_threads(_job: object) -> Iterator[None]:
-    """Plain middleware wraps async handlers too, but the event loop has no connections."""
-    with nullcontext() if _get_running_loop() else _as_request():
-        yield
+    return wrapped
 
 
 def _in_task(function: Callable[..., Any]) -> Callable[..., Any]:

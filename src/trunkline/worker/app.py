@@ -148,6 +148,20 @@ class Worker:
         self._hooks.dead_letter.append(function)
         return function
 
+    def wrap_calls(self, decorator: F) -> F:
+        """Apply a decorator to each hook, and to each handler outside its middleware.
+
+        It is how a framework sets up its state. It must keep async functions async, and others not.
+        """
+        check_function("a decorator", decorator)
+        self._hooks.decorators.append(decorator)
+        return decorator
+
+    @property
+    def queues(self) -> list[str]:
+        """The names of the queues that have a handler."""
+        return list(self._registrations)
+
     def health(self) -> Health:
         """Whether the worker is making progress. Any thread may call it. It makes no query."""
         run = self._run

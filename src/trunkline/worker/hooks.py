@@ -19,6 +19,12 @@ class Hooks:
     shutdown: list[Hook] = field(default_factory=list)
     middleware: list[Hook] = field(default_factory=list)
     dead_letter: list[Hook] = field(default_factory=list)
+    decorators: list[Callable[[Hook], Hook]] = field(default_factory=list)
+
+    def decorated(self, function: Hook) -> Hook:
+        for decorator in reversed(self.decorators):
+            function = decorator(function)
+        return function
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Run the start-up hooks, and leave on `stack` what must run at shut-down."""
@@ -26,16 +32,20 @@ class Hooks:
             # No error is thrown into a generator, so its second half runs without a `finally`.
             if isasyncgenfunction(hook):
                 awaited = asynccontextmanager(hook)()
-                await awaited.__aenter__()
-                stack.push_async_callback(awaited.__aexit__, None, None, None)
+                await self._call(awaited.__aenter__)
+                stack.push_async_callback(self._call, awaited.__aexit__, None, None, None)
             elif isgeneratorfunction(hook):
                 manager = contextmanager(hook)()
-                manager.__enter__()
-                stack.callback(manager.__exit__, None, None, None)
+                await self._call(manager.__enter__)
+                stack.push_async_callback(self._call, manager.__exit__, None, None, None)
             else:
-                await _call(hook)
+                await self._call(hook)
         for hook in reversed(self.shutdown):
-            stack.push_async_callback(_call, hook)
+            stack.push_async_callback(self._call, hook)
+
+    async def _call(self, hook: Hook, *arguments: object) -> None:
+        if isawaitable(result := self.decorated(hook)(*arguments)):
+            await result
 
     def wrap(self, registration: Registration) -> Registration:
         """The same, with its handler inside the middleware. The first registered is outermost."""
@@ -51,12 +61,7 @@ class Hooks:
                     f"Async middleware cannot wrap the plain handler of "
                     f"{calls.name_of(registration.queue)!r}. Plain middleware wraps both kinds."
                 )
-        return replace(registration, handler=handler)
-
-
-async def _call(hook: Hook) -> None:
-    if isawaitable(result := hook()):
-        await result
+        return replace(registration, handler=self.decorated(handler))
 
 
 def _around_sync(layer: Hook, handler: Handler) -> Handler:

@@ -103,7 +103,8 @@ class Run:
 
         self._wakeups = Wakeups(self._connections, listening, trusted=bool(self._listen_dsn))
         queues = [calls.name_of(each.queue) for each in registrations]
-        self._reports = Reports(self._client, queues, self._hooks.dead_letter)
+        alerts = [self._hooks.decorated(hook) for hook in self._hooks.dead_letter]
+        self._reports = Reports(self._client, queues, alerts)
         services = Services(
             f"{socket.gethostname()[:20]}:{os.getpid()}",
             self._connections,

@@ -36,3 +36,28 @@ def in_one_transaction(message):
 @wrapped.on_dead_letter
 def note_death(queue, letter):
     write(f"{letter.id} of {queue} died")
+
+
+hooked = Worker()
+hooked.on_shutdown(lambda: write("shut down"))
+hooked.on_startup(lambda: sync_to_async(write)("awaited"))
+
+
+@hooked.on_startup
+def open_and_close():
+    Client(connection).create_queue("made")
+    Client(connection).send("made", 1)
+    write("opened")
+    yield
+    write("closed")
+
+
+@hooked.middleware
+async def note_each(message):
+    await sync_to_async(write)("middleware")
+    yield
+
+
+@hooked.handler("made")
+async def do_nothing(message):
+    pass

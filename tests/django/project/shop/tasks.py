@@ -1,4 +1,5 @@
 import json
+import threading
 
 import django
 from asgiref.sync import sync_to_async
@@ -41,3 +42,8 @@ def announce(signal, task_result, **_):
 
 for signal in (signals.task_enqueued, signals.task_started, signals.task_finished):
     signal.connect(announce)
+
+
+@task
+def hang():
+    threading.Event().wait()

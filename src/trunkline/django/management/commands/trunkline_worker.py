@@ -1,6 +1,7 @@
 """`manage.py trunkline_worker`: run the project's tasks, and a Worker's handlers."""
 
 import logging
+import os
 from argparse import ArgumentParser
 from functools import partial
 from typing import Any
@@ -28,7 +29,9 @@ class Command(BaseCommand):
         tasks("--queue", action="append", help="A Tasks queue to run. Repeatable. Default: all.")
         tasks("--no-tasks", action="store_const", const=[], dest="queue", help="Run no tasks.")
         add("--concurrency", type=int, default=4, help="Threads for each Tasks queue. Default: 4.")
+        add("--timeout", type=float, help="Seconds that one run of a task may take.")
         add("--database", default=DEFAULT_DB_ALIAS, choices=tuple(connections), help="Its alias.")
+        add("--listen-dsn", help="The server's own address, when DATABASES leads to a pooler.")
         add("--processes", type=int, help="Supervise this many processes.")
         add("--reload", action="store_true", help="Restart when a .py file changes.")
         add("--health-port", type=int, help="Serve a health check over HTTP.")
@@ -38,7 +41,8 @@ class Command(BaseCommand):
     def handle(self, *_: Any, **options: Any) -> None:
         _log_to_stderr(options["verbosity"])
         connections.close_all()  # any that the checks opened would idle for good
-        needed = {name: options[name] for name in ("verbosity", "database", "concurrency")}
+        names = ("verbosity", "listen_dsn", "database", "concurrency", "timeout")
+        needed = {name: options[name] for name in names}
         port = options["health_port"]
         try:
             serve(
@@ -63,7 +67,7 @@ def _log_to_stderr(verbosity: int) -> None:
         logger.setLevel(logging.INFO if verbosity else logging.WARNING)
 
 
-def _load(target: str | None, verbosity: int, **options: Any) -> Worker:
+def _load(target: str | None, verbosity: int, listen_dsn: str | None, **options: Any) -> Worker:
     if not apps.ready:  # in a supervised process
         django.setup()
         _log_to_stderr(verbosity)
@@ -73,7 +77,8 @@ def _load(target: str | None, verbosity: int, **options: Any) -> Worker:
         raise InvalidArgument(f"Cannot load {target}: {error}") from error
     if not isinstance(app, Worker):
         raise InvalidArgument(f"{target} is of type {type(app).__name__}, and not a Worker.")
-    if not prepare(app, **options)._registrations:
+    app.listen_dsn = listen_dsn or os.environ.get("TRUNKLINE_LISTEN_DSN") or app.listen_dsn
+    if not prepare(app, **options).queues:
         raise InvalidArgument(
             "There is nothing to run. Name a Worker as MODULE:APP, or set a BACKEND in "
             "TASKS to trunkline.django.tasks.TrunklineBackend."
