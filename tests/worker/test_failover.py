@@ -140,3 +140,25 @@ def test_behind_a_pooler_it_listens_only_on_its_own_address(
         assert through.value("show statement_timeout") == "0"
         assert through.column("select pg_listening_channels()") == []
     assert app.health()
+
+
+@pytest.mark.parametrize("register", ["handler", "batch_handler"])
+def test_a_handler_that_gives_up_on_its_lost_lease_is_not_acked(proxy, sql, start, register):
+    app, runs = Worker(proxy.dsn, database_timeout=1), []
+
+    @getattr(app, register)("q", lease=LEASE)
+    def handle(job):
+        [message] = job if register == "batch_handler" else [job]
+        runs.append("started")
+        if len(runs) == 1:
+            wait_for(lambda: message.lease_lost)
+            runs.append("gave up")
+
+    sql.client.send("q", 1)
+    start(app)
+    wait_for(lambda: sql.value(f"select count(*) {OTHERS} and strpos(query, 'extend') > 0"))
+    proxy.go_silent()
+    wait_for(lambda: "gave up" in runs)
+    proxy.recover()
+    wait_until_empty(sql.client)
+    assert runs == ["started", "gave up", "started"]

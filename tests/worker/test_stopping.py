@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.worker.waiting import live, until
-from trunkline import InvalidArgument, QueueNotFound, Retry
+from trunkline import InvalidArgument, QueueNotFound, Retry, Worker
 
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
@@ -103,6 +103,23 @@ def test_a_worker_runs_again_and_leaves_nothing_behind(app, handler, client, sql
         assert live(client) == []
     wait_for(lambda: set(threading.enumerate()) <= threads and others() == connections)
     assert caplog.text == ""
+
+
+def test_a_thread_that_is_left_behind_is_told(dsn, client, start):
+    app, running = Worker(dsn, grace=0), []
+
+    @app.handler("q")
+    def handle(message):
+        running.append(message)
+        wait_for(lambda: message.lease_lost)
+
+    client.send("q", 1)
+    ended = start(app)
+    [message] = wait_for(lambda: running)
+    app.stop()
+    ended.result(timeout=20)
+    assert message.lease_lost
+    assert live(client) == [(1, "leased", 1)]
 
 
 def test_a_stop_before_run_is_not_lost(app, start):

@@ -60,7 +60,9 @@ class Leases:
             forget(message, None)
 
     def stop(self) -> None:
+        """What is still held will lapse, so a handler that outlives its worker is told."""
         self._stopped = True
+        self._lose(list(self._held.copy()), on_lost=lambda _: None)
         self._changed.set()
 
     def _run(self) -> None:

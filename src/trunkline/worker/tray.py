@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -14,6 +15,8 @@ from trunkline.worker.outcomes import Outcome, Reject, logger, outcome_of
 from trunkline.worker.registration import Registration
 
 Messages = Sequence[Message[Any]]
+
+_is_lost = attrgetter("lease_lost")
 
 
 class Tray:
@@ -76,7 +79,10 @@ class Tray:
 
     def succeed(self, job: Any, result: object) -> None:
         job._body = UNDECODED  # or the collector walks every body that awaits its ack
-        self.succeeded.append(job)
+        if job.lease_lost:  # it may have returned only because it was told, with its work undone
+            self.release(job)
+        else:
+            self.succeeded.append(job)
 
     def fail(self, job: Any, error: BaseException) -> None:
         self._fail(self.messages_of(job), error)
@@ -133,7 +139,9 @@ class BatchTray(Tray):
 
     def succeed(self, job: Any, result: object) -> None:
         """`result` may map some of the batch's messages to the errors that they failed with."""
-        if result is None:
+        if any(map(_is_lost, job)):
+            self.release(job)
+        elif result is None:
             self.succeeded.extend(job)
         elif (
             isinstance(result, Mapping)
