@@ -23,7 +23,11 @@ def trunkline_template(trunkline_template):
 
 @pytest.fixture(autouse=True)
 def services(trunkline_dsn, mail_server, partner):
-    mail = {"EMAIL_HOST": mail_server.host, "EMAIL_PORT": mail_server.port}
+    host, port = mail_server.host, mail_server.port
+    if django.VERSION >= (6, 1):
+        mail = {"MAILERS": {"default": {"OPTIONS": {"host": host, "port": port}}}}
+    else:
+        mail = {"EMAIL_HOST": host, "EMAIL_PORT": port}
     with use_database(trunkline_dsn), override_settings(**mail, WEBHOOK_URL=partner.url):
         yield
 

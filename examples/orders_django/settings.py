@@ -1,5 +1,6 @@
 import os
 
+import django
 from psycopg.conninfo import conninfo_to_dict
 
 INSTALLED_APPS = ["trunkline.django", "orders"]
@@ -25,8 +26,11 @@ TASKS = {
     }
 }
 
-# Django 6.1 prefers MAILERS to the EMAIL_ settings, which also work on 5.2.
 DEFAULT_FROM_EMAIL = "billing@shop.example"
-EMAIL_HOST, _, EMAIL_PORT = os.environ.get("SMTP_SERVER", "").partition(":")
-EMAIL_TIMEOUT = 10
+host, _, port = os.environ.get("SMTP_SERVER", "").partition(":")
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"OPTIONS": {"host": host, "port": port, "timeout": 10}}}
+else:
+    EMAIL_HOST, EMAIL_PORT, EMAIL_TIMEOUT = host, port, 10
+
 WEBHOOK_URL = os.environ.get("WEBHOOK_URL")
