@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support import ids, wait_for
-from tests.worker.waiting import live, until, wait_until_empty
+from tests.worker.waiting import LEASE, live, until, wait_until_empty
 from trunkline import InvalidArgument, Queue, Reject, Retry
 
 
@@ -91,7 +91,7 @@ def test_a_batch_that_does_not_fill_starts_after_its_wait(batches, client, drain
 def test_one_lost_lease_cancels_the_batch_and_releases_the_rest(app, client, start):
     seen = []
 
-    @app.batch_handler("q", lease=0.5)
+    @app.batch_handler("q", lease=LEASE)
     async def handle(batch):
         seen.append([(message.id, message.attempt) for message in batch])
         await until(lambda: len(batch) == 1)

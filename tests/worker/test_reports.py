@@ -1,6 +1,7 @@
 """The hook on dead letters."""
 
 from tests.support import wait_for
+from tests.worker.waiting import LEASE
 from trunkline import Reject, Worker
 from trunkline.worker import reports
 
@@ -46,7 +47,7 @@ def test_every_kind_of_death_is_reported_once_across_workers(dsn, client, start)
 
 
 def test_a_report_that_fails_is_made_again(app, client, start, monkeypatch, caplog):
-    monkeypatch.setattr(reports, "_LEASE", 0.5)
+    monkeypatch.setattr(reports, "_LEASE", LEASE)
     monkeypatch.setattr(reports, "_LOOK_EVERY", 0.05)
     calls = []
 

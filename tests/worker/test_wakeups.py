@@ -1,5 +1,6 @@
 """An idle worker finds new work, also after losing its connections."""
 
+import asyncio
 import threading
 import time
 from queue import SimpleQueue
@@ -10,6 +11,7 @@ from tests.drivers.activity import OTHERS, terminate_others, wait_for_a_lull, wa
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, wait_until_empty
 from trunkline import Client, Worker
+from trunkline.worker.wakeups import Wakeups
 
 pytest_plugins = ["tests.drivers.sources"]
 
@@ -24,7 +26,7 @@ def handled(app, start):
         bodies.put(message.body)
 
     start(app)
-    return lambda timeout=20: bodies.get(timeout=timeout)
+    return lambda: bodies.get(timeout=20)
 
 
 def test_each_thing_that_wakes_a_worker(handled, sql, connect):
@@ -65,16 +67,23 @@ def test_each_thing_that_wakes_a_worker(handled, sql, connect):
     assert handled() == "unannounced"
 
 
-def test_a_listener_that_died_listens_again(handled, sql, caplog):
+@pytest.fixture
+def no_polls(monkeypatch):
+    monkeypatch.setattr(Wakeups, "poll", lambda self: asyncio.Event().wait())
+
+
+def test_a_listener_that_died_listens_again(no_polls, handled, sql, caplog):
     listeners = f"select count(*) {OTHERS} and starts_with(query, 'listen')"
     wait_for(lambda: sql.value(listeners))
     terminate_others(sql)
     sql.client.send("q", "while it was away")
     assert handled() == "while it was away"
-    wait_for_a_lull(sql)
-    for body in ("before the next poll", "and again"):
+    for body in ("only a notification can tell", "and again"):
+        wait_for(lambda: sql.value(listeners))
+        wait_until_empty(sql.client)  # or the ack's call could fetch it
+        sql.run("select trunkline.prepare_wait('{q}', '1 minute')")
         sql.client.send("q", body)
-        assert handled(timeout=0.7) == body
+        assert handled() == body
     assert "app-secret" not in caplog.text
 
 

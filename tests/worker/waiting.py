@@ -4,8 +4,8 @@ import asyncio
 
 from tests.support import wait_for
 
-LEASE = 0.8
-"""Short enough to outlast in a test, and long enough to renew on a loaded machine."""
+LEASE = 1.5
+"""Short enough to outlast in a test. A renewal may be a second late, as on a loaded machine."""
 
 
 async def until(condition):
