@@ -11,8 +11,12 @@ from psycopg.conninfo import conninfo_to_dict
 
 from trunkline.worker.outcomes import logger
 
-# Read-only is what a connection to the old primary says after a failover.
-TRANSIENT = (psycopg.OperationalError, psycopg.errors.ReadOnlySqlTransaction, OSError)
+TRANSIENT = (
+    psycopg.OperationalError,
+    psycopg.errors.ReadOnlySqlTransaction,  # from the old primary, after a failover
+    psycopg.errors.InternalError_,  # from a call that met a queue just as it was dropped
+    OSError,
+)
 
 
 def connection_defaults(dsn: str, timeout: float) -> dict[str, Any]:
