@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.sqs.endpoint import fails
-from tests.support import wait_for
+from tests.support import refused, wait_for
 
 
 def policy(target, count=1):
@@ -129,3 +129,13 @@ def test_a_message_from_no_source_stays_and_fails_the_task(sqs, create, db):
     sqs.start_message_move_task(SourceArn=dead.arn)
     assert ended(sqs, dead)["FailureReason"] == "CouldNotDetermineMessageSource"
     assert (dead.bodies(), unrelated.bodies()) == (["direct", "misled"], [])
+
+
+@pytest.mark.parametrize("rate", [-1, 0, 501])
+def test_no_caller_can_start_a_task_that_would_stall_the_others(sqs, create, db, rate):
+    dead = create()
+    create(RedrivePolicy=policy(dead))
+    with fails("InvalidParameterValue"):
+        sqs.start_message_move_task(SourceArn=dead.arn, MaxNumberOfMessagesPerSecond=rate)
+    with refused("TLSQS"):
+        db.run("select trunkline.sqs('start move', %s, %s)", dead.name, json.dumps({"rate": rate}))

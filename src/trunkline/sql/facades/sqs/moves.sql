@@ -6,6 +6,7 @@ create or replace function trunkline._sqs_start_move(q trunkline.queue, request 
 language plpgsql as $$
 declare
     target_name text := request ->> 'destination';
+    per_second integer := request ->> 'rate';
     sources text[] := array(select t.name from trunkline.queue t where t.dead_letter_queue_id = q.id);
     target trunkline.queue;
     target_ids integer[];
@@ -13,6 +14,9 @@ declare
 begin
     if sources = '{}' then
         perform trunkline._sqs_refuse('InvalidParameterValue', 'The source must be a dead-letter queue.');
+    elsif per_second not between 1 and 500 then  -- checked here, since everyone's steps run on it
+        perform trunkline._sqs_refuse(
+            'InvalidParameterValue', 'MaxNumberOfMessagesPerSecond must be from 1 to 500.');
     end if;
     for target in
         select t.* from unnest(case when target_name is null then sources else array[target_name] end) n,
@@ -26,7 +30,7 @@ begin
     end loop;
 
     insert into trunkline.sqs_move as t (source_id, destination, targets, rate, to_move)
-    select q.id, target_name, target_ids, (request ->> 'rate')::integer, s.ready + s.blocked
+    select q.id, target_name, target_ids, per_second, s.ready + s.blocked
     from trunkline.stats(q.name, exact => true) s
     on conflict do nothing returning t.id into task;
     if task is null then
