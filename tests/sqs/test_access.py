@@ -132,3 +132,8 @@ def test_without_keys_only_programs_on_loopback_are_served(sqs_dsn):
             {"Sec-Fetch-Site": "cross-site"},
         ):
             assert code(open_.http(b"{}", LIST | browser)) == "AccessDenied"
+        link = "/?Action=ListQueues"
+        for browser in ({}, {"Sec-Fetch-Site": "none"}, {"Authorization": "Basic eDp5"}):
+            assert code(open_.http(None, browser, link, "GET")) == "AccessDenied"
+        assert open_.http(None, open_.sign(b"", {}, link, "GET"), link, "GET")[0] == 200
+        assert open_.http(None, {}, link)[0] == 200

@@ -42,6 +42,19 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _refuse_browsers(method: str, host: str, headers: dict[str, str]) -> None:
+    """A web page can make a browser call loopback, directly or under the page's own host name."""
+    if (
+        "origin" in headers
+        or headers.get("sec-fetch-site", "none") != "none"
+        or not (host == "127.0.0.1" or is_loopback(host))
+    ):
+        raise SqsError("AccessDenied", "Without keys, only programs on loopback are served.")
+    # A link or an image may bear none of those marks, but it cannot bear this one.
+    if method == "GET" and not headers.get("authorization", "").startswith("AWS"):
+        raise SqsError("AccessDenied", "Without keys, use POST or an SDK's Authorization header.")
+
+
 async def _read_body(headers: dict[str, str], receive: Receive, limit: int) -> bytes:
     chunks, size = [], 0
     while int(headers.get("content-length", 0)) <= limit and size <= limit:
@@ -104,13 +117,8 @@ class App:
     def _origin(self, scope: Any, headers: dict[str, str]) -> str:
         if not (host := _HOST.fullmatch(headers.get("host", "")[:300])):
             raise SqsError("InvalidAddress", "The Host header is missing or malformed.")
-        # A web page can make a browser call loopback, directly or under the page's own host name.
-        if self._keys is None and (
-            "origin" in headers
-            or headers.get("sec-fetch-site", "none") != "none"
-            or not (host[1] == "127.0.0.1" or is_loopback(host[1] or host[2]))
-        ):
-            raise SqsError("AccessDenied", "Without keys, only programs on loopback are served.")
+        if self._keys is None:
+            _refuse_browsers(scope["method"], host[1] or host[2], headers)
         scheme = "https" if headers.get("x-forwarded-proto") == "https" else scope["scheme"]
         return f"{scheme}://{host[0]}"
 
