@@ -2,7 +2,10 @@
 
 import asyncio
 
+from trunkline.sqs import sending, shapes
+from trunkline.sqs.context import Context
 from trunkline.sqs.database import Database
+from trunkline.sqs.waiting import Waiting
 
 
 def test_a_value_that_the_database_refuses_fails_only_its_own_request(sqs_dsn, db):
@@ -26,3 +29,24 @@ def test_a_value_that_the_database_refuses_fails_only_its_own_request(sqs_dsn, d
     assert (first, refused.code, last) == (b"1", "InvalidParameterValue", b"3")
     assert statements == [3, 1, 1, 1]
     assert [message.body for message in db.client.peek("shared")] == [1, 3]
+
+
+def test_large_sends_share_statements_of_a_bounded_size(sqs_dsn, db):
+    """A statement past the engine's limit on a batch would fail every request in it."""
+    db.client.create_queue("large")
+    request = shapes.SendMessage(queue_url="large", message_body="x" * sending.LARGEST)
+
+    async def main():
+        database = Database(sqs_dsn, 2)
+        context = Context(database, Waiting(database), None, "", "", None)
+        try:
+            await asyncio.gather(*[sending.send_message(context, request) for _ in range(12)])
+        finally:
+            await database.close()
+
+    asyncio.run(main())
+    commits = db.column(
+        "select count(*) from trunkline.message m join trunkline.queue q on q.id = m.queue_id "
+        "where q.name = 'large' group by m.xmin::text order by 1"
+    )
+    assert commits == [2, 10]

@@ -18,6 +18,7 @@ TRACE_HEADER = "AWS.AWSTraceHeader"
 GROUP_HEADER = "AWS.MessageGroupId"
 DEDUPE_HEADER = "AWS.MessageDeduplicationId"
 
+_BYTES_AS_A_MESSAGE = 64 * 1024  # so that a shared statement carries about 10 MiB at most
 _TOKEN = re.compile("[!-~]{1,128}")
 _FAULTS = {
     "too large": "The message is longer than the queue's MaximumMessageSize.",
@@ -129,12 +130,14 @@ async def _send(
     queue = from_url(url)
     checked = batches.check_each(partial(_prepare, is_fifo(queue)), given)
     messages = [message for message in checked if isinstance(message, _Message)]
-    if sum(message.entry["size"] for message in messages) > LARGEST:
+    size = sum(message.entry["size"] for message in messages)
+    if size > LARGEST:
         raise SqsError("BatchRequestTooLong", f"A batch takes at most {LARGEST} bytes in all.")
     stored: list[batches.Outcome] = []
     if messages:
         kind = (context.database, context.role, queue)
-        stored = await context.database.combine(_store, kind, messages, len(messages))
+        weight = len(messages) + size // _BYTES_AS_A_MESSAGE
+        stored = await context.database.combine(_store, kind, messages, weight)
         context.waiting.note_send(queue)
     rest = iter(stored)
     return [each if isinstance(each, SqsError) else next(rest) for each in checked]
