@@ -2,8 +2,9 @@
 
 import json
 import random
+import select
 import tracemalloc
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.sqs.endpoint import json_headers
+from tests.sqs.endpoint import finish, json_headers
 from trunkline.sqs import actions, contents, query
 from trunkline.sqs.errors import SqsError
 from trunkline.sqs.keys import Key
@@ -56,6 +57,24 @@ def test_an_endless_head_is_cut_off(endpoint, opening):
         connection.sendall(opening)
         for _ in range(1000):
             connection.sendall(b"x" * 65536)
+
+
+def test_a_slow_client_is_cut_off_and_a_long_poll_is_not(start, queue):
+    with start("--client-timeout", "1") as own, ExitStack() as stack:
+        waiting = own.begin("ReceiveMessage", QueueUrl=queue.url, WaitTimeSeconds=20)
+        headers = own.sign(b"", json_headers("ListQueues")) | {"Content-Length": 1000}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        head = f"POST / HTTP/1.1\r\nHost: 127.0.0.1\r\n{lines}\r\n".encode()
+        silent, in_head, in_body = (stack.enter_context(own.connect()) for _ in range(3))
+        in_head.sendall(head[:30])
+        in_body.sendall(head)
+        with suppress(ConnectionError):
+            while not select.select([in_body], [], [], 0.05)[0]:
+                in_body.sendall(b" ")  # progress earns it no more time
+            assert in_body.recv(1) == b""
+        assert silent.recv(1) == in_head.recv(1) == b""
+        queue.send()
+        assert finish(waiting)["Messages"][0]["Body"] == "hello"
 
 
 @pytest.mark.parametrize(

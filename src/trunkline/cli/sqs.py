@@ -25,6 +25,12 @@ def sqs(
         Path | None,
         typer.Option(metavar="FILE", help="Serve HTTPS, with this PEM file's key and chain."),
     ] = None,
+    client_timeout: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="SECONDS", help="A client's time to read a reply and send a request."
+        ),
+    ] = 120,
     dsn: Dsn = None,
 ) -> None:
     """Serve the Amazon SQS API until Ctrl-C or SIGTERM."""
@@ -48,4 +54,5 @@ def sqs(
             region=region,
             connections=connections,
             certificate=certificate,
+            client_timeout=client_timeout,
         )

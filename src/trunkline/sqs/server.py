@@ -7,6 +7,7 @@ import socket
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import uvicorn
 import uvloop
@@ -22,9 +23,23 @@ _LONGEST_HEAD = 64 * 1024
 
 
 class _BoundedProtocol(HttpToolsProtocol):
-    """httptools would buffer a request's line, headers and trailers, however long they were."""
+    """uvicorn would buffer a request's head however long it was, and wait for it for ever."""
 
     _unparsed = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._answered_at = monotonic()
+        super().connection_made(transport)
+
+    def on_response_complete(self) -> None:
+        self._answered_at = monotonic()
+        super().on_response_complete()
+
+    def cut_if_slow(self, since: float) -> None:
+        """Hang up if it has been the client's turn, to read or to send, since that time."""
+        answering = self.cycle and not (self.cycle.more_body or self.cycle.response_complete)
+        if self._answered_at < since and (self.flow.write_paused or not answering):
+            self.transport.abort()  # close() would wait for the client to read
 
     def data_received(self, data: bytes) -> None:
         self._unparsed += len(data)
@@ -42,6 +57,18 @@ class _BoundedProtocol(HttpToolsProtocol):
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, client_timeout: float) -> None:
+        super().__init__(config)
+        self._client_timeout = client_timeout
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:  # a sweep each second costs less than a timer for each request
+            since = monotonic() - self._client_timeout
+            for connection in list(self.server_state.connections):
+                assert isinstance(connection, _BoundedProtocol)
+                connection.cut_if_slow(since)
+        return await super().on_tick(counter)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         assert isinstance(self.config.app, App)
         self.config.app.waiting.close()
@@ -77,7 +104,8 @@ def _bind(host: str, port: int) -> socket.socket:
         raise InvalidArgument(f"Cannot listen on {host}, port {port}: {error}") from None
 
 
-async def _run(config: uvicorn.Config, app: App, database: Database, roles: set[Role]) -> None:
+async def _run(server: _Server, app: App, database: Database, roles: set[Role]) -> None:
+    config = server.config
     try:
         for role in roles:
             await database.check_role(role)
@@ -88,7 +116,7 @@ async def _run(config: uvicorn.Config, app: App, database: Database, roles: set[
             host = f"[{config.host}]" if ":" in config.host else config.host
             scheme = "https" if config.is_ssl else "http"
             logger.info("Serving SQS at %s://%s:%d", scheme, host, listener.getsockname()[1])
-            await _Server(config).serve([listener])
+            await server.serve([listener])
     finally:
         await database.close()
 
@@ -102,6 +130,7 @@ def serve(
     region: str,
     connections: int,
     certificate: Path | None,
+    client_timeout: float,
 ) -> None:
     """Serve until SIGINT or SIGTERM. With no keys, whoever can connect has the DSN's rights."""
     if keys is None and not is_loopback(host):
@@ -134,4 +163,4 @@ def serve(
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
     # uvicorn raises the signal again once it has stopped, and the connections are still to close.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    uvloop.run(_run(config, app, database, roles))
+    uvloop.run(_run(_Server(config, client_timeout), app, database, roles))
