@@ -9,8 +9,9 @@ import psycopg
 import pytest
 
 from tests.cli.commands import refusal, trunkline
-from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails
+from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails, finish
 from tests.support import Sql, wait_for
+from tests.worker.test_failover import LISTENERS
 from trunkline.sqs.app import is_loopback
 
 
@@ -65,6 +66,16 @@ def test_behind_a_pooler_no_role_or_listener_is_left_on_a_connection(
         for _ in range(3):  # each holds one of the pool's connections
             through = stack.enter_context(Sql(pooled_dsn)).begin()
             assert through.value("select current_user") == "app"
+            assert through.column("select pg_listening_channels()") == []
+
+
+def test_behind_a_pooler_it_listens_on_the_address_given_for_that(pooled_dsn, dsn, sql):
+    with Endpoint(pooled_dsn, "--no-auth", "--listen-dsn", dsn) as own:
+        waiting = own.begin("ReceiveMessage", QueueUrl="q", WaitTimeSeconds=20)
+        wait_for(lambda: sql.value(LISTENERS))
+        sql.client.send("q", "heard")
+        assert finish(waiting)["Messages"][0]["Body"] == "heard"
+        with Sql(pooled_dsn) as through:
             assert through.column("select pg_listening_channels()") == []
 
 

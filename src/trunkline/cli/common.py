@@ -27,6 +27,14 @@ Dsn = Annotated[
         help="The database. Default: TRUNKLINE_DSN, DATABASE_URL, then libpq's PG* variables.",
     ),
 ]
+ListenDsn = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DSN",
+        envvar="TRUNKLINE_LISTEN_DSN",
+        help="The server's own address, for LISTEN, when --dsn leads to a pooler.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.common import CommandError, Dsn, resolve_dsn
+from trunkline.cli.common import CommandError, Dsn, ListenDsn, resolve_dsn
 
 
 def sqs(
@@ -32,6 +32,7 @@ def sqs(
         ),
     ] = 120,
     dsn: Dsn = None,
+    listen_dsn: ListenDsn = None,
 ) -> None:
     """Serve the Amazon SQS API until Ctrl-C or SIGTERM."""
     from trunkline.cli.logs import log_to_stderr
@@ -49,6 +50,7 @@ def sqs(
         serve(
             resolve_dsn(dsn),
             load_keys(keys) if keys else None,
+            listen_dsn=listen_dsn,
             host=host,
             port=port,
             region=region,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkline.cli.common import CommandError, resolve_dsn
+from trunkline.cli.common import CommandError, ListenDsn, resolve_dsn
 
 if TYPE_CHECKING:
     from trunkline import Worker
@@ -26,14 +26,7 @@ def worker(
             help="The database. Default: the Worker's own DSN, then the environment's.",
         ),
     ] = None,
-    listen_dsn: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DSN",
-            envvar="TRUNKLINE_LISTEN_DSN",
-            help="The server's own address, for LISTEN, when --dsn leads to a pooler.",
-        ),
-    ] = None,
+    listen_dsn: ListenDsn = None,
     processes: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Supervise N processes, and restart any that dies."),

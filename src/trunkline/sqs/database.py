@@ -47,8 +47,10 @@ class _Refusal(SqsError):
 
 
 class Database:
-    def __init__(self, dsn: str, connections: int) -> None:
-        self.driver = AsyncConnections(dsn, Deadlines(), _TIMEOUT, connections)
+    def __init__(self, dsn: str, connections: int, listen_dsn: str | None = None) -> None:
+        deadlines = Deadlines()
+        self.driver = AsyncConnections(dsn, deadlines, _TIMEOUT, connections)
+        self.direct = AsyncConnections(listen_dsn, deadlines, _TIMEOUT) if listen_dsn else None
         self._lines: dict[Hashable, deque[_Passenger]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -139,4 +141,6 @@ class Database:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.driver.close()
+        if self.direct:
+            await self.direct.close()
         self.driver.deadlines.close()

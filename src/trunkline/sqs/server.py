@@ -125,6 +125,7 @@ def serve(
     dsn: str,
     keys: Mapping[str, Key] | None,
     *,
+    listen_dsn: str | None,
     host: str,
     port: int,
     region: str,
@@ -135,7 +136,7 @@ def serve(
     """Serve until SIGINT or SIGTERM. With no keys, whoever can connect has the DSN's rights."""
     if keys is None and not is_loopback(host):
         raise InvalidArgument(f"--no-auth works on loopback only, and {host!r} is not loopback.")
-    database = Database(dsn, connections - 1)  # the last one listens
+    database = Database(dsn, connections - 1, listen_dsn)  # the last one listens
     app = App(database, keys, region)
     config = uvicorn.Config(
         app,

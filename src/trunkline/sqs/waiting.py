@@ -62,12 +62,13 @@ class Waiting:
             self.wake(queue)
 
     async def listen(self) -> None:
-        """Returns if the DSN leads to a pooler, which cannot pass on notifications."""
+        """Returns if the only DSN leads to a pooler, which cannot pass on notifications."""
+        direct = self._database.direct
         backoff = Backoff("listen for messages")
         while True:
             try:
-                async with self._database.driver.session() as session:
-                    if is_pooled(session.connection):
+                async with (direct or self._database.driver).session() as session:
+                    if is_pooled(session.connection) and not direct:
                         return
                     async with session.listening(calls.CHANNEL):
                         backoff.reset()
