@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from benchmarks.contenders.sqs import SqsServer
 
 CONNECTIONS = 32
+SERIAL_MESSAGES = 300
 WAITERS = 1_000
 PHASES = ("Send", "Receive", "Delete")
+SERIAL = "Send, receive and delete, one client that waits for each reply"
 HELD = f"Database connections with {WAITERS:,} long polls waiting"
 
 
@@ -50,16 +52,16 @@ class _Queue:
         bodies = map(json.dumps, itertools.islice(payloads.stream(), count))
         return self.requests("SendMessage", "MessageBody", list(bodies), batch)
 
-    async def cycle(self, count: int, batch: int) -> list[float]:
+    async def cycle(self, count: int, batch: int, clients: int = CONNECTIONS) -> list[float]:
         """The seconds that each phase took."""
-        sending, _ = await self.exchange(self.sends(count, batch), CONNECTIONS)
+        sending, _ = await self.exchange(self.sends(count, batch), clients)
         receive = self.request("ReceiveMessage", MaxNumberOfMessages=batch, VisibilityTimeout=600)
-        receiving, replies = await self.exchange([receive] * (count // batch), CONNECTIONS)
+        receiving, replies = await self.exchange([receive] * (count // batch), clients)
         messages = [message for reply in replies for message in reply.get("Messages", [])]
         check_delivered([message["MessageId"] for message in messages], count)
         handles = [message["ReceiptHandle"] for message in messages]
         deletes = self.requests("DeleteMessage", "ReceiptHandle", handles, batch)
-        deleting, _ = await self.exchange(deletes, CONNECTIONS)
+        deleting, _ = await self.exchange(deletes, clients)
         _, [left] = await self.exchange(
             [self.request("GetQueueAttributes", AttributeNames=["All"])]
         )
@@ -77,6 +79,8 @@ async def throughput(server: "SqsServer", scale: float) -> Figures:
             await queue.cycle(max(1, count // batch // 5) * batch, batch)  # to warm up
             for phase, seconds in zip(PHASES, await queue.cycle(count, batch), strict=True):
                 figures[_label(phase, batch)] = count / seconds
+        count = max(1, round(min(server.messages[1], SERIAL_MESSAGES) * scale))
+        figures[SERIAL] = count / sum(await queue.cycle(count, 1, clients=1))
     return figures
 
 
@@ -103,7 +107,8 @@ SCENARIO = Scenario(
     title="The SQS API",
     note=f"Signed JSON requests from {CONNECTIONS} connections, each with one request at a time. "
     "Trunkline checks each signature, and commits to disk before it answers. moto and MiniStack do "
-    "neither, and get small backlogs, on which they are fastest.",
+    "neither, and get small backlogs, on which they are fastest. Trunkline's concurrent requests "
+    "share commits. The row for one client, which shares none, is for information.",
     runs=[
         *[
             Run(name, throughput)
@@ -113,6 +118,7 @@ SCENARIO = Scenario(
     ],
     rows=[
         *[Row(_label(phase, batch), ratio=2) for batch in (1, 10) for phase in PHASES],
+        Row(SERIAL),
         Row(HELD, unit="connections", lower_is_better=True, bound=10),
     ],
 )
