@@ -6,6 +6,7 @@ import select
 import tracemalloc
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from http.client import IncompleteRead
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
@@ -75,6 +76,17 @@ def test_a_slow_client_is_cut_off_and_a_long_poll_is_not(start, queue):
         assert silent.recv(1) == in_head.recv(1) == b""
         queue.send()
         assert finish(waiting)["Messages"][0]["Body"] == "hello"
+
+
+def test_a_client_that_does_not_read_its_reply_is_cut_off(start, queue, db):
+    db.client.send_batch(queue.name, ["x" * 4_000_000] * 4)  # more than the sockets hold
+    with start("--client-timeout", "1") as own:
+        unread = own.begin("ReceiveMessage", QueueUrl=queue.url, MaxNumberOfMessages=10)
+        assert select.select([unread.sock], [], [], 20)[0]
+        with own.connect() as later:
+            assert later.recv(1) == b""
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            finish(unread)
 
 
 @pytest.mark.parametrize(
