@@ -21,6 +21,7 @@ from benchmarks.signed_http import HOST, KEY, SECRET
 class SqsServer(ABC):
     package: ClassVar[str]
     messages: ClassVar[dict[int, int]]  # by batch size: how many take it about a second
+    concurrent: ClassVar = True
 
     def __init__(self, dsn: str) -> None:
         self.dsn = dsn
@@ -89,6 +90,7 @@ class Moto(SqsServer):
 
     package = "moto"
     messages: ClassVar = {1: 96, 10: 320}
+    concurrent: ClassVar = False  # its threads can hand one message to two clients
 
     def launch(self, port: int, scratch: Path) -> tuple[list[str], dict[str, str]]:
         return ["-m", "moto.server", "--host", HOST, "--port", str(port)], {}

@@ -52,7 +52,7 @@ class _Queue:
         bodies = map(json.dumps, itertools.islice(payloads.stream(), count))
         return self.requests("SendMessage", "MessageBody", list(bodies), batch)
 
-    async def cycle(self, count: int, batch: int, clients: int = CONNECTIONS) -> list[float]:
+    async def cycle(self, count: int, batch: int, clients: int) -> list[float]:
         """The seconds that each phase took."""
         sending, _ = await self.exchange(self.sends(count, batch), clients)
         receive = self.request("ReceiveMessage", MaxNumberOfMessages=batch, VisibilityTimeout=600)
@@ -70,14 +70,15 @@ class _Queue:
 
 
 async def throughput(server: "SqsServer", scale: float) -> Figures:
-    figures = {}
+    figures, clients = {}, CONNECTIONS if server.concurrent else 1
     with server.serving() as port:
         queue = _Queue(port)
         await queue.create("bench")
         for batch, messages in server.messages.items():
             count = max(1, round(messages * scale / batch)) * batch
-            await queue.cycle(max(1, count // batch // 5) * batch, batch)  # to warm up
-            for phase, seconds in zip(PHASES, await queue.cycle(count, batch), strict=True):
+            await queue.cycle(max(1, count // batch // 5) * batch, batch, clients)  # to warm up
+            taken = await queue.cycle(count, batch, clients)
+            for phase, seconds in zip(PHASES, taken, strict=True):
                 figures[_label(phase, batch)] = count / seconds
         count = max(1, round(min(server.messages[1], SERIAL_MESSAGES) * scale))
         figures[SERIAL] = count / sum(await queue.cycle(count, 1, clients=1))
@@ -106,6 +107,7 @@ async def long_polls(server: "SqsServer", scale: float) -> Figures:
 SCENARIO = Scenario(
     title="The SQS API",
     note=f"Signed JSON requests from {CONNECTIONS} connections, each with one request at a time. "
+    "moto gets one connection, since with more it sometimes delivers a message twice. "
     "Trunkline checks each signature, and commits to disk before it answers. moto and MiniStack do "
     "neither, and get small backlogs, on which they are fastest. Trunkline's concurrent requests "
     "share commits. The row for one client, which shares none, is for information.",
