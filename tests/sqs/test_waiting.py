@@ -63,10 +63,16 @@ def test_a_client_that_hangs_up_while_it_waits_takes_nothing(endpoint, queue, db
     assert bodies(staying) == ["hello"]
 
 
-def test_a_client_that_hangs_up_during_its_claim_gives_the_message_back(endpoint, queue, db):
-    queue.send()
+@pytest.mark.parametrize("kind", ["queue", "fifo"])
+def test_a_client_that_hangs_up_during_its_claim_gives_the_message_back(
+    endpoint, db, request, kind
+):
+    queue = request.getfixturevalue(kind)
+    queue.send(MessageGroupId="g")
     db.begin().run("lock trunkline.sqs_secret")
-    leaving = endpoint.begin("ReceiveMessage", QueueUrl=queue.url, VisibilityTimeout=600)
+    leaving = endpoint.begin(
+        "ReceiveMessage", QueueUrl=queue.url, VisibilityTimeout=600, ReceiveRequestAttemptId="a"
+    )
     wait_for(lambda: db.value("select count(*) from pg_locks where not granted"))
     hang_up(leaving)
     db.rollback()
@@ -92,3 +98,16 @@ def test_stopping_answers_the_waiters(start, queue, db):
         own.process.terminate()
         assert finish(waiting) == {}
         assert own.process.wait() == 0
+
+
+def test_a_hang_up_takes_nothing_from_the_retry_of_its_attempt(start, fifo, db):
+    fifo.send(MessageGroupId="g")
+    request = {"QueueUrl": fifo.url, "VisibilityTimeout": 600, "ReceiveRequestAttemptId": "a"}
+    with start() as own:  # it finishes both requests before it stops
+        db.begin().run("lock trunkline.sqs_secret")
+        leaving, retry = (own.begin("ReceiveMessage", **request) for _ in range(2))
+        wait_for(lambda: db.value("select count(*) >= 2 from pg_locks where not granted"))
+        hang_up(leaving)
+        db.rollback()
+        assert bodies(retry) == ["hello"]
+    assert fifo.counts() == (0, 1, 0)

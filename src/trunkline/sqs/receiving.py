@@ -77,7 +77,7 @@ async def _poll(context: Context, source: _Source, count: int, wait: int | None)
                 return taken
         if hung_up.done():
             held = [{"id": each.id, "receipt": each.receipt} for each in taken.deliveries]
-            await context.call("release", source.queue, held)
+            await context.call("release", source.queue, {"attempt": source.attempt, "held": held})
         return taken
     finally:
         hung_up.cancel()

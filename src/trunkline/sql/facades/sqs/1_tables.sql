@@ -21,6 +21,7 @@ if to_regclass('trunkline.sqs_secret') is null then
         ids bigint[] not null,
         receipts bigint[] not null,
         leased_until timestamptz not null,  -- the latest of their deadlines
+        repeated boolean not null,          -- whether a retry has been given them too
         primary key (queue_id, name)
     );
     create index sqs_attempt_until on trunkline.sqs_attempt (until);

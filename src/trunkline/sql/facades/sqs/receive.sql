@@ -22,6 +22,12 @@ language sql stable as $$
          with ordinality e (id, receipt, seal, timeout, n)
 $$;
 
+-- Waits for any rival that uses this name of an attempt, and holds it until the transaction ends.
+create or replace function trunkline._sqs_lock_attempt(q trunkline.queue, attempt_name text) returns void
+language sql as $$
+    select pg_advisory_xact_lock(hashtextextended('trunkline.sqs ' || attempt_name, q.id))
+$$;
+
 -- Receives from a FIFO queue under the name of an attempt. If an earlier receive had that name, and its
 -- leases are all as it left them, it renews and returns those. Waits for a rival with the same name.
 create or replace function trunkline._sqs_receive_once(
@@ -30,14 +36,16 @@ create or replace function trunkline._sqs_receive_once(
 declare
     earlier trunkline.sqs_attempt;
     taken trunkline.delivery[];
+    repeating boolean := false;
 begin
-    perform pg_advisory_xact_lock(hashtextextended('trunkline.sqs ' || attempt_name, q.id));
+    perform trunkline._sqs_lock_attempt(q, attempt_name);
     delete from trunkline.sqs_attempt a where a.queue_id = q.id and a.name = attempt_name collate "C"
     returning * into earlier;
     if earlier.until > clock_timestamp() and cardinality(earlier.ids) = (
         select count(*) from unnest(earlier.ids, earlier.receipts) u (id, receipt), trunkline._message(q, u.id) m
         where m.receipt = u.receipt and m.leased_until between clock_timestamp() and earlier.leased_until
     ) then
+        repeating := true;
         earlier.ids := array(select trunkline.extend_batch(q.name, earlier.ids, earlier.receipts, lease));
         taken := array(
             select (m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb), m.headers, m.key,
@@ -48,7 +56,8 @@ begin
         taken := array(select r from trunkline.receive(q.name, wanted, lease, wanted, consumer => 'sqs') r);
     end if;
     insert into trunkline.sqs_attempt
-    select q.id, attempt_name, earlier.until, array_agg(t.id), array_agg(t.receipt), max(t.leased_until)
+    select q.id, attempt_name, earlier.until, array_agg(t.id), array_agg(t.receipt), max(t.leased_until),
+           repeating
     from unnest(taken) t having count(*) > 0;
     return query select * from unnest(taken);
 end $$;
@@ -135,12 +144,22 @@ begin
     return faults;
 end $$;
 
--- Gives back messages, and their attempts, that were received for a client who has hung up.
-create or replace function trunkline._sqs_release(q trunkline.queue, entries jsonb) returns void
+-- Gives back messages, and their attempts, that were received for a client who has hung up, from
+-- {attempt, held}. Those that two requests got under one attempt's name stay, for the other.
+create or replace function trunkline._sqs_release(q trunkline.queue, request jsonb) returns void
 language plpgsql as $$
+declare
+    attempt_name text := request ->> 'attempt';
 begin
+    if attempt_name is not null then
+        perform trunkline._sqs_lock_attempt(q, attempt_name);
+        if (select a.repeated from trunkline.sqs_attempt a
+            where a.queue_id = q.id and a.name = attempt_name collate "C") then
+            return;
+        end if;
+    end if;
     perform trunkline.release(q.name, e.id, e.receipt)
-    from jsonb_to_recordset(entries) e (id bigint, receipt bigint);
+    from jsonb_to_recordset(request -> 'held') e (id bigint, receipt bigint);
 end $$;
 
 -- As prepare_wait, in seconds by name. A queue that is gone or closed is ready at once, so that
