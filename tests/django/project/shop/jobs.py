@@ -1,3 +1,5 @@
+from contextvars import ContextVar
+
 from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 
@@ -39,6 +41,7 @@ def note_death(queue, letter):
 
 
 hooked = Worker()
+word = ContextVar("word")
 hooked.on_shutdown(lambda: write("shut down"))
 hooked.on_startup(lambda: sync_to_async(write)("awaited"))
 
@@ -48,13 +51,14 @@ def open_and_close():
     Client(connection).create_queue("made")
     Client(connection).send("made", 1)
     write("opened")
+    word.set("middleware")
     yield
     write("closed")
 
 
 @hooked.middleware
 async def note_each(message):
-    await sync_to_async(write)("middleware")
+    await sync_to_async(write)(word.get())
     yield
 
 
