@@ -241,32 +241,37 @@ begin
     leased := limited or f.lanes_from is not null or f.next_lapse <= at
               or body_filter is not null or headers_filter is not null;
     if not leased then
+        leased := (select m.lane from trunkline.message m
+                   where m.lane = any(trunkline._lanes()) and m.queue_id = q.id
+                     and m.store = q.store and m.due between f.timed_from and at
+                   order by m.lane, m.due limit 1) is not null
+            or exists (select from trunkline.handover h
+                       where h.queue_id = q.id and h.due >= f.handovers_from);
+    end if;
+    if not leased and wanted = 1 then  -- Starting the aggregates below costs more than this does.
+        select array[m.ctid], m.id, m.leased_until is not null into places, reached, leased
+        from trunkline.message m
+        where m.queue_id = q.id and m.track = 0 and m.store = q.store
+          and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
+        order by m.id limit 1 for update skip locked;
+        leased := leased is true;
+    elsif not leased then
         if wanted >= 100 then
             -- Comparing xmax skips a rival's batch at a fifth of the cost of trying each lock.
             rivals := array(select x::xid from trunkline._open_xids(
                 pg_current_snapshot(),
                 pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
         end if;
-        select p.mixed or e.lapsed, e.places, e.first, e.bytes > max_bytes
-        into leased, places, reached, oversized
-        from (select (select m.lane from trunkline.message m
-                      where m.lane = any(trunkline._lanes()) and m.queue_id = q.id
-                        and m.store = q.store and m.due between f.timed_from and at
-                      order by m.lane, m.due limit 1) is not null
-                  or exists (select from trunkline.handover h
-                             where h.queue_id = q.id and h.due >= f.handovers_from) as mixed
-              offset 0) p,
-        lateral (
-            select array_agg(l.ctid) as places, min(l.id) as first,
-                   count(l.leased_until) > 0 as lapsed, sum(l.bytes) as bytes
-            from (select m.ctid, m.id, m.leased_until,
-                         case when max_bytes is not null then trunkline._bytes_at_most(
-                             m.body, m.body_jsonb, m.headers) end as bytes
-                  from trunkline.message m
-                  where not p.mixed and m.queue_id = q.id and m.track = 0 and m.store = q.store
-                    and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
-                    and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
-                  order by m.id limit wanted for update skip locked) l) e;
+        select array_agg(l.ctid), min(l.id), count(l.leased_until) > 0, sum(l.bytes) > max_bytes
+        into places, reached, leased, oversized
+        from (select m.ctid, m.id, m.leased_until,
+                     case when max_bytes is not null then trunkline._bytes_at_most(
+                         m.body, m.body_jsonb, m.headers) end as bytes
+              from trunkline.message m
+              where m.queue_id = q.id and m.track = 0 and m.store = q.store
+                and m.id >= f.express_from and coalesce(m.leased_until <= at, true)
+                and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
+              order by m.id limit wanted for update skip locked) l;
     end if;
 
     if leased then

@@ -100,6 +100,12 @@ begin
     return trunkline._count(argument, cardinality(given));
 end $$;
 
+-- Returns true for an array that _length would accept, without the cost of a call.
+create or replace function trunkline._is_batch(given anyarray) returns boolean
+language sql immutable as $$
+    select array_ndims(given) = 1 and cardinality(given) <= 10000 and num_nulls(variadic given) = 0
+$$;
+
 -- Raises TL002 unless an optional array has one value for each message.
 create or replace function trunkline._check_parallel(
     argument text, given anyarray, messages integer

@@ -82,7 +82,7 @@ end $$;
 -- batch usually comes back as it went out.
 create or replace function trunkline._are_dense(ids bigint[]) returns boolean
 language sql immutable as $$
-    select ids[array_upper(ids, 1)]::numeric - ids[array_lower(ids, 1)]
+    select ids[array_upper(ids, 1)]::float8 - ids[array_lower(ids, 1)]
         between 1 and 4 * cardinality(ids) + 64
 $$;
 

@@ -244,7 +244,21 @@ create or replace function trunkline.send_batch(
 ) returns setof bigint language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue, 'produce');
+    at timestamptz;
+    announced boolean;
 begin
+    -- The plain case skips five calls and six empty arrays, a fifth of a small batch's time.
+    if num_nonnulls(headers, key, ttl, deliver_at, headers_each, keys, dedupes) = 0
+       and delay = interval '0' and priority = 0 and trunkline._is_batch(bodies)
+       and pg_column_size(bodies) <= 8388608 then
+        at := trunkline._writer_clock();
+        return query
+        insert into trunkline.message as m (id, queue_id, store, track, sent_at, priority, body)
+        select nextval(q.ids), q.id, q.store, 0, at, 0, b.body from (select unnest(bodies)) b (body)
+        returning m.id;
+        announced := trunkline._announce(q);
+        return;
+    end if;
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
     return query select unnest(trunkline._send_batch(

@@ -48,7 +48,10 @@ create or replace function trunkline.ack_batch(
 declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
-    perform trunkline._check_receipts(ids, receipts);
+    if (trunkline._is_batch(ids) and num_nulls(variadic receipts) = 0
+        and array_dims(receipts) = array_dims(ids)) is not true then
+        perform trunkline._check_receipts(ids, receipts);
+    end if;
     return query select unnest(trunkline._ack(q, ids, receipts, coalesce(archive, q.archive)));
 end $$;
 
