@@ -2,13 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test lint bench soak
 
 help:
 	@echo "make demo    watch the queue work, on a throwaway PostgreSQL"
 	@echo "make test    run the tests; ARGS go to pytest"
 	@echo "make lint    check style and types"
 	@echo "make bench   measure Trunkline beside its peers; ARGS go to the benchmarks"
+	@echo "make soak    run Trunkline and PGMQ for 30 minutes, with a snapshot held for 15"
 
 demo: .venv/installed-local
 	@$(BIN)/trunkline demo $(ARGS)
@@ -23,6 +24,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/installed-bench
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
 .venv/installed-%: pyproject.toml | $(BIN)/pip

@@ -24,7 +24,8 @@ def main() -> None:
             if not runs:
                 continue
             samples = runner.collect(runs, dsn, rounds, scale, progress.print)
-            result = report.judge(scenario, samples, environment.describe(dsn, runs, rounds))
+            facts = environment.describe(dsn, [run.contender for run in runs])
+            result = report.judge(scenario, samples, facts | {"Rounds": str(rounds)})
             console.print(report.terminal_table(result))
             if not (options.quick or options.only):
                 progress.print(f"Updated {report.save(name, result)}")

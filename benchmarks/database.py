@@ -1,7 +1,7 @@
 """The server that every contender shares, and the fresh database that each run gets."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -25,14 +25,14 @@ _FILLED_TABLES = """
 
 
 @contextmanager
-def server(dsn: str | None) -> Iterator[str]:
+def server(dsn: str | None, settings: Mapping[str, str] = SETTINGS) -> Iterator[str]:
     """Yield `dsn`, or else the URL of a temporary local server."""
     if dsn:
         yield dsn
         return
     from trunkline.local import temporary_postgres
 
-    with temporary_postgres(settings=SETTINGS, version=VERSION) as local:
+    with temporary_postgres(settings=settings, version=VERSION) as local:
         yield local.dsn
 
 

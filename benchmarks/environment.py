@@ -11,15 +11,13 @@ import psycopg
 
 from benchmarks import contenders
 from benchmarks.database import SETTINGS
-from benchmarks.model import Run
 
 
-def describe(dsn: str, runs: Sequence[Run], rounds: int) -> dict[str, str]:
+def describe(dsn: str, names: Sequence[str]) -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    versions = (contenders.create(run.contender, dsn).version() for run in runs)
+    versions = (contenders.create(name, dsn).version() for name in names)
     return {
         "Date": datetime.date.today().isoformat(),
-        "Rounds": str(rounds),
         "Machine": f"{_processor()}, {os.cpu_count()} cores, {memory:.0f} GB, {platform.system()}",
         "Server": _server(dsn),
         "Python": f"{platform.python_version()}, on uvloop",

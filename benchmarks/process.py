@@ -2,8 +2,10 @@
 
 import faulthandler
 import multiprocessing
+import re
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import uvloop
@@ -17,6 +19,12 @@ def in_fresh_process(function: Callable[..., Coroutine[Any, Any, T]], *args: Any
     """Return `await function(*args)` from a new interpreter, on uvloop."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         return executor.submit(_run, function, args).result()
+
+
+def resident_bytes(field: str, pid: int | str = "self") -> int:
+    """A size from Linux's status of a process: VmRSS for now, or VmHWM for its peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", status)[0])
 
 
 def _run(function: Callable[..., Coroutine[Any, Any, T]], args: tuple[Any, ...]) -> T:

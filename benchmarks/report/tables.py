@@ -35,11 +35,10 @@ def markdown(results: dict[str, Result], chart: str) -> str:
     ]
     for name, result in results.items():
         header, *rows = _cells(result)
-        rule = ["---"] + ["--:"] * (len(header) - 1)
         lines += ["", f"## {result.title}", "", f"`make bench ARGS={name}`. {result.note}", ""]
-        lines += _markdown_rows([header, rule, *rows])
+        lines += markdown_table(header, rows)
     lines += ["", "## Hardware and versions", ""]
-    lines += _markdown_rows([["", "Value", "Scenarios"], ["---"] * 3, *_environment(results)])
+    lines += markdown_table(["", "Value", "Scenarios"], _environment(results), align="---")
     return "\n".join(lines) + "\n"
 
 
@@ -86,5 +85,6 @@ def _environment(results: dict[str, Result]) -> list[list[str]]:
     ]
 
 
-def _markdown_rows(rows: Iterable[list[str]]) -> list[str]:
-    return [f"| {' | '.join(cells)} |" for cells in rows]
+def markdown_table(header: list[str], rows: Iterable[list[str]], align: str = "--:") -> list[str]:
+    rule = ["---"] + [align] * (len(header) - 1)
+    return [f"| {' | '.join(cells)} |" for cells in [header, rule, *rows]]

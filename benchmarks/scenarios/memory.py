@@ -1,12 +1,11 @@
 """The most memory a worker holds while it drains a large backlog."""
 
-import re
 import resource
-from pathlib import Path
+import sys
 
 from benchmarks.contenders.base import Contender
 from benchmarks.model import Figures, Row, Run, Scenario, check_delivered
-from benchmarks.process import in_fresh_process
+from benchmarks.process import in_fresh_process, resident_bytes
 from benchmarks.scenarios.drain import preload
 
 COUNT = 1_000_000
@@ -28,9 +27,8 @@ async def _drain(contender: Contender, count: int) -> int:
 
 def _peak_bytes() -> int:
     # Linux's ru_maxrss would count the parent's peak too.
-    status = Path("/proc/self/status")
-    if status.exists():
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", status.read_text())[0])
+    if sys.platform == "linux":
+        return resident_bytes("VmHWM")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
