@@ -10,6 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails, finish, json_headers
+from tests.sqs.test_redrive import ended
 from tests.support import Sql, refused
 
 LIST = json_headers("ListQueues")
@@ -107,6 +108,21 @@ def test_a_move_task_needs_the_right_to_send_to_its_destination(users, create, d
         dead.client.start_message_move_task(SourceArn=dead.arn)
     db.client.grant(source.name, "sqs_consumer", "produce")
     assert dead.client.start_message_move_task(SourceArn=dead.arn)["TaskHandle"]
+
+
+@pytest.mark.parametrize("right", ["consume", "produce"])
+def test_a_move_task_ends_with_its_starters_rights(sqs, users, create, db, right):
+    _, dead = users
+    source = create(RedrivePolicy=json.dumps({"deadLetterTargetArn": dead.arn}))
+    db.client.grant(source.name, "sqs_consumer", "produce")
+    db.client.send_batch(dead.name, range(100))
+    dead.client.start_message_move_task(
+        SourceArn=dead.arn, DestinationArn=source.arn, MaxNumberOfMessagesPerSecond=1
+    )
+    db.client.revoke((dead if right == "consume" else source).name, "sqs_consumer", right)
+    task = ended(sqs, dead)
+    assert (task["Status"], task["FailureReason"]) == ("FAILED", "AccessDenied")
+    assert db.client.stats(dead.name).ready + source.counts()[0] == 100
 
 
 def test_a_role_never_reaches_another_request(start, users, queue):

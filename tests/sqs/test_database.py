@@ -2,7 +2,7 @@
 
 import asyncio
 
-from trunkline.sqs import sending, shapes
+from trunkline.sqs import receiving, sending, shapes
 from trunkline.sqs.context import Context
 from trunkline.sqs.database import Database
 from trunkline.sqs.waiting import Waiting
@@ -50,3 +50,27 @@ def test_large_sends_share_statements_of_a_bounded_size(sqs_dsn, db):
         "where q.name = 'large' group by m.xmin::text order by 1"
     )
     assert commits == [2, 10]
+
+
+def test_large_receives_share_statements_of_a_bounded_size(sqs_dsn, db, monkeypatch):
+    """Nor is a request told that the queue is empty because others took a statement's worth."""
+    monkeypatch.setattr(receiving, "_SHARED_BYTES", 35_000)
+    db.client.create_queue("heavy")
+    db.client.send_batch("heavy", ["x" * 10_000] * 20)
+    request = shapes.ReceiveMessage(queue_url="heavy")
+
+    async def main():
+        database = Database(sqs_dsn, 2)
+        context = Context(database, Waiting(database), None, "", "", asyncio.Event().wait)
+        try:
+            receives = [receiving.receive_message(context, request) for _ in range(21)]
+            return await asyncio.gather(*receives)
+        finally:
+            await database.close()
+
+    assert sorted(len(reply.get("Messages", [])) for reply in asyncio.run(main())) == [0] + [1] * 20
+    commits = db.column(
+        "select count(*) from trunkline.message m join trunkline.queue q on q.id = m.queue_id "
+        "where q.name = 'heavy' group by m.xmin::text order by min(m.id)"
+    )
+    assert commits[0] == 3

@@ -34,7 +34,7 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_id(create):
         "maxReceiveCount": 2,
     }
     assert dead.list_dead_letter_source_queues()["queueUrls"] == [queue.url]
-    attributes = {"a": {"DataType": "String", "StringValue": "b"}}
+    attributes = {n: {"DataType": "String", "StringValue": "b"} for n in ("a", "dead_letter")}
     sent = queue.send(MessageAttributes=attributes)
     assert [len(queue.receive(VisibilityTimeout=0)) for _ in range(3)] == [1, 1, 0]
     [message] = dead.receive()

@@ -13,6 +13,9 @@ from trunkline.sqs.shapes import AttributeValue
 
 Attributes = dict[str, AttributeValue]
 
+DEAD_LETTER_HEADER = "dead_letter"  # the engine's, so an attribute of that name is stored aside
+_ASIDE = f"AWS.{DEAD_LETTER_HEADER}"
+
 FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")  # what XML cannot carry
 _NAME = re.compile(r"(?!aws\.|amazon\.)[\w-]+(\.[\w-]+)*", re.ASCII | re.IGNORECASE)
 _TYPE = re.compile(r"(String|Number|Binary)(\..+)?", re.DOTALL)
@@ -118,6 +121,14 @@ def show_attribute(value: AttributeValue) -> dict[str, str]:
     if value.binary_value:
         return {"DataType": value.data_type, "BinaryValue": b64encode(value.binary_value).decode()}
     return {"DataType": value.data_type, "StringValue": value.string_value or ""}
+
+
+def header_name(attribute: str) -> str:
+    return _ASIDE if attribute == DEAD_LETTER_HEADER else attribute
+
+
+def attribute_name(header: str) -> str:
+    return DEAD_LETTER_HEADER if header == _ASIDE else header
 
 
 def store_attribute(value: AttributeValue) -> Any:

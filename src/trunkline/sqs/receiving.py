@@ -14,6 +14,10 @@ from trunkline.sqs.database import Database, Role
 from trunkline.sqs.errors import check_range
 
 _SYSTEM_HEADERS = (sending.TRACE_HEADER, sending.GROUP_HEADER, sending.DEDUPE_HEADER)
+_MOST_MESSAGES = 10
+# For the receives that share a statement. A message takes at most 9 MiB, so a batch that was cut
+# to this has more than half of it.
+_SHARED_BYTES = 24 << 20
 
 
 class _Delivery(msgspec.Struct, gc=False):
@@ -51,13 +55,18 @@ class _Taken(NamedTuple):
     usual_wait: int
 
 
-async def _take(source: _Source, counts: list[int]) -> list[_Taken]:
+async def _take(source: _Source, counts: list[int]) -> list[_Taken | None]:
+    """Each request's messages, or None for one that others' large messages have crowded out."""
     request = {"count": sum(counts), "timeout": source.timeout, "attempt": source.attempt}
-    prefix, deliveries, wait = await source.database.call(
-        source.role, "receive", source.queue, request, reply=_Taken
+    if sum(counts) > _MOST_MESSAGES:
+        request["max_bytes"] = _SHARED_BYTES
+    prefix, deliveries, wait, size = await source.database.call(
+        source.role, "receive", source.queue, request, reply=tuple[str, list[_Delivery], int, int]
     )
     rest = iter(deliveries)
-    return [_Taken(prefix, list(islice(rest, count)), wait) for count in counts]
+    shares = [list(islice(rest, count)) for count in counts]
+    cut = size > _SHARED_BYTES // 2
+    return [_Taken(prefix, share, wait) if share or not cut else None for share in shares]
 
 
 async def _poll(context: Context, source: _Source, count: int, wait: int | None) -> _Taken:
@@ -69,6 +78,8 @@ async def _poll(context: Context, source: _Source, count: int, wait: int | None)
                 [taken] = await _take(source, [count])
             else:
                 taken = await context.database.combine(_take, source, count, count)
+            if taken is None:
+                continue
             if taken.deliveries:
                 break
             deadline = started + (taken.usual_wait if wait is None else wait)
@@ -85,8 +96,8 @@ async def _poll(context: Context, source: _Source, count: int, wait: int | None)
 
 def _dead_letter(headers: dict[str, str]) -> _DeadLetter | None:
     with suppress(KeyError, msgspec.DecodeError, RecursionError):
-        letter = msgspec.json.decode(headers["dead_letter"], type=_DeadLetter)
-        del headers["dead_letter"]
+        letter = msgspec.json.decode(headers[contents.DEAD_LETTER_HEADER], type=_DeadLetter)
+        del headers[contents.DEAD_LETTER_HEADER]
         return letter
     return None
 
@@ -150,9 +161,10 @@ def _show(
         if chosen := {name: system[name] for name in system if "All" in names or name in names}:
             message["Attributes"] = chosen
     if headers and choice.names:
+        named = {contents.attribute_name(header): text for header, text in headers.items()}
         attributes = {
             name: value
-            for name, document in headers.items()
+            for name, document in named.items()
             if choice.includes(name) and (value := contents.load_attribute(name, document))
         }
         if attributes:
@@ -165,7 +177,7 @@ def _show(
 
 async def receive_message(context: Context, request: shapes.ReceiveMessage) -> Result:
     queue = from_url(request.queue_url)
-    check_range("MaxNumberOfMessages", request.max_number_of_messages, 1, 10)
+    check_range("MaxNumberOfMessages", request.max_number_of_messages, 1, _MOST_MESSAGES)
     check_range("VisibilityTimeout", request.visibility_timeout, 0, settling.LONGEST_TIMEOUT)
     check_range("WaitTimeSeconds", request.wait_time_seconds, 0, 20)
     attempt = request.receive_request_attempt_id if is_fifo(queue) else None

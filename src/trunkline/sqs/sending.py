@@ -79,7 +79,10 @@ def _prepare(fifo: bool, given: shapes.Outgoing) -> _Message:
     headers = {}
     if attributes := given.message_attributes:
         contents.check_attributes(attributes)
-        headers = {name: contents.store_attribute(value) for name, value in attributes.items()}
+        headers = {
+            contents.header_name(name): contents.store_attribute(value)
+            for name, value in attributes.items()
+        }
         entry["size"] += contents.attributes_size(attributes)
         result["MD5OfMessageAttributes"] = contents.attributes_checksum(attributes)
     if entry["size"] > LARGEST:

@@ -30,7 +30,8 @@ if to_regclass('trunkline.sqs_secret') is null then
         id uuid primary key default gen_random_uuid(),
         source_id integer not null references trunkline.queue on delete cascade,
         destination text,            -- null sends each message back where it came from
-        targets integer[] not null,  -- the queues that whoever started it could send to
+        targets integer[] not null,  -- the queues that it may reach
+        started_by name not null,    -- the role whose rights it runs on
         rate integer,
         status text not null default 'RUNNING',
         failure text,

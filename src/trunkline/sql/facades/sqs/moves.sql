@@ -29,8 +29,8 @@ begin
         target_ids := target_ids || target.id;
     end loop;
 
-    insert into trunkline.sqs_move as t (source_id, destination, targets, rate, to_move)
-    select q.id, target_name, target_ids, per_second, s.ready + s.blocked
+    insert into trunkline.sqs_move as t (source_id, destination, targets, started_by, rate, to_move)
+    select q.id, target_name, target_ids, trunkline._caller(), per_second, s.ready + s.blocked
     from trunkline.stats(q.name, exact => true) s
     on conflict do nothing returning t.id into task;
     if task is null then
@@ -64,6 +64,15 @@ language sql stable as $$
         from trunkline.sqs_move t where t.source_id = q.id order by t.started_at desc limit wanted) m
 $$;
 
+-- Returns whether the role that started a task still exists, and has the rights that it needed.
+create or replace function trunkline._sqs_may_move(task trunkline.sqs_move) returns boolean
+language sql stable as $$
+    select coalesce(bool_and(has_sequence_privilege(
+        r.oid, t.bell, case when t.id = task.source_id then 'update' else 'usage' end)), false)
+    from pg_roles r, trunkline.queue t
+    where r.rolname = task.started_by and t.id = any(task.targets || task.source_id)
+$$;
+
 -- Moves a locked task's next messages, and returns the task as it then is. A message with nowhere to
 -- go stays, and fails the task.
 create or replace function trunkline._sqs_move(task trunkline.sqs_move) returns trunkline.sqs_move
@@ -72,7 +81,8 @@ declare
     q trunkline.queue := (select t from trunkline.queue t where t.id = task.source_id);
     wanted integer := least(coalesce(task.rate, 500), task.to_move - task.moved);
     claim record := trunkline._claim(
-        q, wanted, interval '1 minute', 'sqs', greatest(wanted, 1), false, null, null);
+        q, wanted, interval '1 minute', 'sqs', greatest(wanted, 1), false, null, null,
+        max_bytes => 64 * 1024 * 1024);
     m record;
     target trunkline.queue;
     moved tid[] := '{}';
@@ -109,7 +119,7 @@ begin
 end $$;
 
 -- Takes one task a step further, forgets old receive attempts, and returns whether there was a task.
--- Anyone may call it, since a task's rights were checked at its start. Waits for nobody.
+-- Anyone may call it, since a task runs on its starter's rights. Waits for nobody.
 create or replace function trunkline._sqs_step() returns json
 language plpgsql as $$
 declare
@@ -124,7 +134,12 @@ begin
     if not found then
         return 'false';
     end if;
-    task := trunkline._sqs_move(task);
+    if trunkline._sqs_may_move(task) then
+        task := trunkline._sqs_move(task);
+    else
+        task.status := 'FAILED';
+        task.failure := 'AccessDenied';
+    end if;
     update trunkline.sqs_move t
     set status = task.status, failure = task.failure, moved = task.moved, next_step = task.next_step
     where t.id = task.id;

@@ -62,8 +62,8 @@ begin
     return query select * from unnest(taken);
 end $$;
 
--- Receives by {count, timeout, attempt}. Returns the id prefix, and the messages or else the queue's
--- wait time.
+-- Receives by {count, timeout, attempt, max_bytes}. Returns the id prefix, the messages, the queue's
+-- wait time and the size of the messages.
 create or replace function trunkline._sqs_receive(q trunkline.queue, request jsonb) returns json
 language plpgsql as $$
 declare
@@ -72,8 +72,10 @@ declare
     attempt_name text := left(request ->> 'attempt', 128);
     seal_key bytea := trunkline._sqs_key(q);
     messages json;
+    size bigint;
 begin
-    select json_agg(m) into messages from (
+    select json_agg(m), sum(octet_length(m.body) + coalesce(octet_length(m.headers), 0))
+    into messages, size from (
         select r.id, r.receipt, trunkline._sqs_seal(seal_key, r.id, r.receipt) as seal, r.attempt,
                r.body::text, r.headers::text, r.key, trunkline._sqs_milliseconds(r.sent_at) as sent,
                -- The statement's snapshot has the message as it was before this delivery.
@@ -87,13 +89,14 @@ begin
                ) end as origin
         from (select * from trunkline.receive(
                   q.name, wanted, lease, case when trunkline._sqs_is_fifo(q) then wanted else 1 end,
-                  consumer => 'sqs') where attempt_name is null
+                  consumer => 'sqs', max_bytes => (request -> 'max_bytes')::integer)
+              where attempt_name is null
               union all
               select * from trunkline._sqs_receive_once(q, wanted, lease, attempt_name)
               where attempt_name is not null) r) m;
     return json_build_array(
         trunkline._sqs_id_prefix(q), coalesce(messages, '[]'),
-        coalesce(trunkline._sqs_settings(q) -> 'ReceiveMessageWaitTimeSeconds', '0'));
+        coalesce(trunkline._sqs_settings(q) -> 'ReceiveMessageWaitTimeSeconds', '0'), coalesce(size, 0));
 end $$;
 
 -- Acks the messages of genuine handles, and returns each other entry's fault by its position. As in
