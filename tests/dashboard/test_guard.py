@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 from tests.dashboard.site import ORIGIN, every_page, fill, words
 from trunkline import InvalidArgument
-from trunkline.dashboard import Dashboard
+from trunkline.dashboard import Dashboard, guesses
 
 
 def test_a_password_guards_every_path(visit):
@@ -17,6 +17,33 @@ def test_a_password_guards_every_path(visit):
     offers = {"Bearer sésame:1": 200, "Bearer sésame": 401, "Basic é": 401, "Basic": 401, "": 401}
     for offer, status in offers.items():
         assert web.get("/metrics", headers={"Authorization": offer.encode()}).status_code == status
+
+
+def test_guesses_are_limited_but_an_old_password_locks_nobody_out(visit, monkeypatch):
+    monkeypatch.setattr(guesses, "monotonic", lambda: 1000)
+    web = visit(password="right", authorize=None)
+
+    def offer(password):
+        return web.get("/static/icon.svg", auth=("", password))
+
+    assert {offer(old).status_code for old in ["old", ""] * 20} == {401}
+    assert offer("right").status_code == 200
+    assert [offer(str(n)).status_code for n in range(10)] == [401] * 9 + [429]
+    assert (offer("right").status_code, offer("right").headers["Retry-After"]) == (429, "60")
+    monkeypatch.setattr(guesses, "monotonic", lambda: 1060)
+    assert offer("right").status_code == 200
+
+
+def test_a_guesser_stops_no_other_client_and_gains_little_from_many_addresses(monkeypatch):
+    monkeypatch.setattr(guesses, "monotonic", lambda: 1000)
+    limit = guesses.Guesses()
+
+    def tried(hosts):
+        return len([limit.note_wrong(h, h.encode()) for h in hosts if not limit.wait(h)])
+
+    assert tried(f"2001:db8::{n:x}" for n in range(1000)) == 10
+    assert limit.wait("2001:db8:1::1") == limit.wait("::ffff:192.0.2.1") == 0
+    assert tried(f"2001:db8:{n:x}::1" for n in range(1000)) == 99 + 10
 
 
 def test_it_answers_only_to_known_hosts(visit):

@@ -1,9 +1,10 @@
 import asyncio
+import ssl
 from urllib.parse import urlsplit
 
 import httpx
 
-from tests.cli.commands import refusal, trunkline
+from tests.cli.commands import certificate, refusal, trunkline
 from tests.dashboard.site import serving, words
 from trunkline import Worker
 
@@ -39,3 +40,18 @@ def test_it_refuses_to_start_unguarded_or_without_a_schema(empty_dsn):
     for options in (["--host", "0.0.0.0"], ["--allow-host", "queues.example"]):
         assert PASSWORD in refusal(trunkline(*start, *options, env={PASSWORD: ""}))
     assert "install" in refusal(trunkline(*start))
+    exposed = trunkline(*start, "--host", "not loopback", env={PASSWORD: "open"})
+    assert "Pass --certificate" in refusal(exposed)
+
+
+def test_https(dsn, sql, tmp_path):
+    both, chain = certificate(tmp_path)
+    trusting = ssl.create_default_context(cafile=chain)
+    with (
+        serving(dsn, "--certificate", both) as (url, _),
+        httpx.Client(base_url=url, trust_env=False, verify=trusting) as web,
+    ):
+        assert url.startswith("https://")
+        assert web.post("pause?queue=q", headers={"Origin": url[:-1]}).status_code == 303
+    assert sql.client.describe_queue("q").paused
+    assert "PEM file" in refusal(trunkline("serve", "--dsn", dsn, "--certificate", chain))

@@ -1,18 +1,17 @@
 """The command, and servers that are killed, run side by side or lose their database."""
 
 import json
-import shutil
-import subprocess
 from contextlib import ExitStack
 
 import psycopg
 import pytest
 
-from tests.cli.commands import refusal, trunkline
+from tests.cli.commands import certificate, refusal, trunkline
 from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails, finish
 from tests.support import Sql, wait_for
 from tests.worker.test_failover import LISTENERS
-from trunkline.sqs.app import is_loopback
+from trunkline.serving.address import is_loopback
+from trunkline.sqs.keys import load_keys
 
 
 def test_another_server_carries_on_where_a_killed_one_stopped(start, sqs, create, db):
@@ -79,13 +78,8 @@ def test_behind_a_pooler_it_listens_on_the_address_given_for_that(pooled_dsn, ds
             assert through.column("select pg_listening_channels()") == []
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 def test_https(start, tmp_path):
-    key, chain, both = (tmp_path / name for name in ("key", "chain", "both"))
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", chain]
-    subprocess.run([*command.split(), *names], check=True, capture_output=True)
-    both.write_text(key.read_text() + chain.read_text())
+    both, chain = certificate(tmp_path)
     with start("--certificate", both) as own:
         client = own.client(verify=str(chain))
         assert client.create_queue(QueueName="secure")["QueueUrl"].startswith("https://127.0.0.1:")
@@ -99,9 +93,19 @@ def test_https(start, tmp_path):
         (["--no-auth"], "", "either --keys"),
         (["--no-auth", "--host", "not loopback"], None, "loopback only"),
         ([], "", "no keys"),
-        ([], '[A]\nsecret = "hidden"', "role"),
-        ([], '[A]\nsecret = "hidden"\nrole = "none"', "real role"),
-        ([], '[A]\nsecret = "hidden"\nrole = "sqs_consumer"', "permission denied to set role"),
+        ([], '[A]\nsecret = "hidden-and-long-enough"', "missing required field `role`"),
+        ([], '[A]\nsecret = "hidden"\nrole = "app"', "[A] must be a table with a secret"),
+        (
+            ["--host", "not loopback"],
+            '[A]\nsecret = "hidden-and-long-enough"\nrole = "app"',
+            "Pass --certificate",
+        ),
+        ([], '[A]\nsecret = "hidden-and-long-enough"\nrole = "none"', "real role"),
+        (
+            [],
+            '[A]\nsecret = "hidden-and-long-enough"\nrole = "sqs_consumer"',
+            "permission denied to set role",
+        ),
     ],
 )
 def test_a_bad_setup_is_one_line(sqs_dsn, tmp_path, options, keys, complaint):
@@ -122,3 +126,9 @@ def test_a_missing_schema_or_a_busy_port_is_one_line(empty_dsn, sqs_dsn, endpoin
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.invalid"])
 def test_what_is_not_loopback(host):
     assert not is_loopback(host)
+
+
+def test_a_key_file_from_windows_is_read(tmp_path):
+    (tmp_path / "keys").write_bytes(f'\ufeff[A]\r\nsecret = "{SECRET}"\r\nrole = "é"\r\n'.encode())
+    [(name, key)] = load_keys(tmp_path / "keys").items()
+    assert (name, key.secret, key.role) == ("A", SECRET, "é")

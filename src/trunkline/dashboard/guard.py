@@ -13,6 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from trunkline.dashboard.guesses import Guesses
 from trunkline.errors import InvalidArgument
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
@@ -53,6 +54,7 @@ class Guard:
             raise InvalidArgument("allowed_hosts must be a list of names, got a str")
         self._app = app
         self._password = password
+        self._guesses = Guesses()
         self._authorize = authorize
         self._hosts = {"localhost", *(host.lower() for host in allowed_hosts)}
         self._read_only = read_only
@@ -74,9 +76,8 @@ class Guard:
         headers = request.headers
         if not self._knows(headers.get("host", "")):
             return PlainTextResponse("This host name is not among the allowed hosts.", 400)
-        if self._password and not hmac.compare_digest(_offered(headers), self._password.encode()):
-            challenge = {"WWW-Authenticate": 'Basic realm="Trunkline", charset="UTF-8"'}
-            return PlainTextResponse("The password is missing or wrong.", 401, challenge)
+        if self._password and (refusal := self._check_password(request, self._password)):
+            return refusal
         if self._authorize:
             verdict = self._authorize(request)
             if not (await verdict if isawaitable(verdict) else verdict):
@@ -88,6 +89,20 @@ class Guard:
         if not _is_same_origin(headers):
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
         return None
+
+    def _check_password(self, request: Request, password: str) -> Response | None:
+        """Past the limit even the right one is refused, or the answer would tell a guesser."""
+        host = request.client.host if request.client else ""
+        if seconds := self._guesses.wait(host):
+            text = f"There were too many wrong passwords. Try again in {seconds} s."
+            return PlainTextResponse(text, 429, {"Retry-After": str(seconds)})
+        offered = _offered(request.headers)
+        if hmac.compare_digest(offered, password.encode()):
+            return None
+        if offered:
+            self._guesses.note_wrong(host, offered)
+        challenge = {"WWW-Authenticate": 'Basic realm="Trunkline", charset="UTF-8"'}
+        return PlainTextResponse("The password is missing or wrong.", 401, challenge)
 
     def _knows(self, host: str) -> bool:
         """Another site can point its own name at this server, but it cannot own an address."""

@@ -3,13 +3,13 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from ipaddress import ip_address
 from itertools import count
 from typing import Any
 from uuid import uuid4
 
 import msgspec
 
+from trunkline.serving.address import is_loopback
 from trunkline.sqs import actions, query
 from trunkline.sqs.context import Context, Result
 from trunkline.sqs.database import Database
@@ -33,13 +33,6 @@ _LONGEST_OTHER = 256 * 1024
 _HOST = re.compile(r"(?:([\w.-]+)|\[([0-9A-Fa-f:.]+)\])(?::\d+)?", re.ASCII)
 _JSON = (b"content-type", b"application/x-amz-json-1.0")
 _XML = (b"content-type", b"text/xml; charset=utf-8")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _refuse_browsers(method: str, host: str, headers: dict[str, str]) -> None:

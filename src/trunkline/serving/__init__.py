@@ -1,0 +1,1 @@
+"""Serving HTTP, for the SQS endpoint and the dashboard."""
