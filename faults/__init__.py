@@ -1,0 +1,1 @@
+"""Runs producers and workers under faults, and checks what they saw. See docs/faults.md."""
