@@ -125,6 +125,24 @@ def test_another_version_is_refused_and_left_alone(dsn, sql):
     assert sql.column(CATALOG) == before
 
 
+def test_tables_without_their_rows_are_refused(dsn, sql):
+    sql.run("truncate trunkline.installation")
+    with pytest.raises(SchemaMismatch, match="schema-only restore"):
+        schema.install(dsn)
+
+
+def test_default_privileges_open_no_table(empty_dsn):
+    with Sql(empty_dsn) as sql:
+        sql.run("alter default privileges grant all on tables to public")
+        for _ in range(2):
+            schema.install(sql.connection, pgmq=True)
+            assert not sql.column("""
+                select relname from pg_class
+                where relnamespace::regnamespace::text in ('trunkline', 'pgmq')
+                  and relkind in ('r', 'p') and has_table_privilege('public', oid, 'select')
+            """)
+
+
 def test_a_missing_schema_names_the_remedy(empty_dsn):
     with Client(empty_dsn) as client, pytest.raises(SchemaMissing, match="trunkline install"):
         client.send("q", 1)

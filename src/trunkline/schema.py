@@ -1,10 +1,10 @@
-"""Install the engine in a database."""
+"""Install the engine in a database, or upgrade it. `sql/install.sql` has the steps."""
 
+import re
 from importlib.resources import files
 from typing import Any
 
 import psycopg
-from psycopg.rows import tuple_row
 
 from trunkline.drivers import psycopg_common
 from trunkline.drivers.version import SCHEMA_VERSION
@@ -12,12 +12,11 @@ from trunkline.drivers.version import SCHEMA_VERSION
 __all__ = ["FACADES_PRESENT", "SCHEMA_VERSION", "install", "install_sql"]
 
 _SQL = files("trunkline") / "sql"
-FACADES_PRESENT = """
-    select count(*) filter (where n.nspname = 'pgmq') > 0,
-           count(*) filter (where n.nspname = 'mq') > 0
-    from pg_proc p join pg_namespace n on n.oid = p.pronamespace
-    where p.proname = '_trunkline_queue'
-"""
+FACADES_PRESENT = "select false, false"
+_FUNCTION = re.compile(
+    r"^create or replace function (\w+)\.(\w+)\(.*?\$\$.*?\$\$[^;]*;", re.MULTILINE | re.DOTALL
+)
+_LOAD = r"stale := trunkline._install_load(stale, '\1', '\2', $load$\n\g<0> $load$);"
 
 
 def _read(folder: str) -> str:
@@ -25,23 +24,46 @@ def _read(folder: str) -> str:
     return "\n".join(source.read_text("utf-8") for source in sources)
 
 
+def _load(schema: str, *folders: str) -> str:
+    """Statements that run the files of these folders, which hold all of a schema's functions."""
+    return (
+        _FUNCTION.sub(_LOAD, "\n".join(map(_read, folders)))
+        + f"perform trunkline._install_set_aside(stale, '{schema}', null);\n"
+        + f"perform trunkline._publish_functions('{schema}');\n"
+    )
+
+
+def _when(condition: str, statements: str) -> str:
+    return f"if {condition} then\n{statements}end if;\n"
+
+
+def _facade(name: str, wanted: bool) -> str:
+    """A facade that is already there is reloaded unasked, since it calls the engine's internals."""
+    loaded_before = "select p.pronamespace from pg_proc p where p.oid = any(inherited)"
+    present = f"to_regnamespace('{name}') in ({loaded_before})"
+    return _when("true" if wanted else present, _load(name, f"facades/{name}"))
+
+
+def _upgrade(version: int) -> str:
+    changes = (_SQL / "upgrades" / f"{version}.sql").read_text("utf-8")
+    return _when(f"installed < {version}", changes)
+
+
 def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
     """The installation as one SQL statement, which is atomic, repeatable and safe to race."""
-    facades = [name for name, wanted in {"pgmq": pgmq, "mq": mq}.items() if wanted]
     parts = {
         "version": str(SCHEMA_VERSION),
         "tables": (_SQL / "tables.sql").read_text("utf-8"),
-        "functions": _read("functions") + _read("facades/sqs"),
-        "facades": "\n".join(
-            f"{_read(f'facades/{name}')}perform trunkline._publish_functions('{name}');"
-            for name in facades
-        ),
+        "installer": _read("installer"),
+        "upgrades": "".join(map(_upgrade, range(2, SCHEMA_VERSION + 1))),
+        "engine": _load("trunkline", "functions", "facades/sqs"),
+        "options": _facade("pgmq", pgmq) + _facade("mq", mq),
     }
     return (_SQL / "install.sql").read_text("utf-8").format_map(parts)
 
 
 def install(target: str | psycopg.Connection[Any], *, pgmq: bool = False, mq: bool = False) -> None:
-    """Install the engine and the facades named, or reload them along with any already there.
+    """Install or upgrade the engine, the facades named, and any facade that is already there.
 
     On a connection, the caller commits.
     """
@@ -52,8 +74,7 @@ def install(target: str | psycopg.Connection[Any], *, pgmq: bool = False, mq: bo
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             install(connection, pgmq=pgmq, mq=mq)
         return
-    [(has_pgmq, has_mq)] = psycopg.Cursor(target, row_factory=tuple_row).execute(FACADES_PRESENT)
     try:
-        target.execute(install_sql(pgmq=pgmq or has_pgmq, mq=mq or has_mq).encode(), prepare=False)
+        target.execute(install_sql(pgmq=pgmq, mq=mq).encode(), prepare=False)
     except psycopg.Error as error:
         raise psycopg_common.translate(error) from None

@@ -7,10 +7,11 @@ from trunkline.errors import SchemaMismatch, SchemaMissing
 SCHEMA_VERSION = 1
 
 # Two queries, because an error would abort the caller's transaction. The first gives a row only if
-# the schema is missing.
+# the schema is missing. In the second, a newer schema passes for ours if it still serves us.
 QUERIES = (
     "select null where to_regprocedure('trunkline.schema_version()') is null",
-    "select trunkline.schema_version()",
+    f"select case when trunkline._serves({SCHEMA_VERSION}) then {SCHEMA_VERSION} "
+    "else trunkline.schema_version() end",
 )
 
 

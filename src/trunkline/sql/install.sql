@@ -1,15 +1,26 @@
--- Installs Trunkline, schema version {version}. Run it as the owner of the database.
+-- Installs Trunkline, schema version {version}, or upgrades to it. Run it as the owner of the database.
 -- It is one statement, so it is atomic, and it may be run again or by several at once.
 do $install$
 declare
     installed integer;
+    inherited oid[];  -- the functions of the last installation,
+    stale oid[];      -- and those of them that this one has not loaded
+    grants jsonb;
     acting text := current_setting('role');
-    checking text := current_setting('check_function_bodies');
+    settings jsonb := (select jsonb_object_agg(s, current_setting(s))
+                       from unnest(array['check_function_bodies', 'lock_timeout', 'search_path']) s);
+    patience interval := coalesce(nullif(current_setting('lock_timeout'), '0'), '1 minute');
+    -- Shorter than deadlock_timeout, so that it is never the application that has to give way.
+    one_try interval := least(patience, '0.5 s', current_setting('deadlock_timeout')::interval / 2);
+    give_up_at timestamptz;
 begin
 if current_setting('server_version_num')::integer < 140000 then
     raise exception using errcode = 'TL006', message = 'Trunkline needs PostgreSQL 14 or later';
 end if;
 perform pg_advisory_xact_lock(hashtextextended('trunkline.install', 0));
+-- The functions call each other, in no order.
+perform set_config('check_function_bodies', 'off', true),
+        set_config('search_path', 'pg_catalog, pg_temp', true);
 
 if not exists (select from pg_tables t
                where t.schemaname = 'trunkline' and t.tablename = 'installation') then
@@ -22,17 +33,50 @@ perform set_config('role', t.tableowner, true) from pg_tables t
 where t.schemaname = 'trunkline' and t.tablename = 'installation' and t.tableowner <> current_user;
 
 select i.schema_version into installed from trunkline.installation i;
-if installed <> {version} then
+if installed is null then
+    raise exception using errcode = 'TL006', message =
+        'The database has Trunkline''s tables without their rows, as after a schema-only restore. '
+        'Restore the data, or drop the schema trunkline and install again.';
+elsif installed not between 1 and {version} then
     raise exception using errcode = 'TL006', message = format(
-        'The database has Trunkline schema version %s, and this is version {version}.', installed);
+        'The database has Trunkline schema version %s, and this package knows none but 1 to '
+        '{version}. Upgrade the package.', installed);
+elsif installed < {version} and current_setting('transaction_isolation') <> 'read committed' then
+    -- An older snapshot would miss the rows that were written while it waited for its locks.
+    raise exception using errcode = 'TL006', message =
+        'An upgrade of Trunkline''s tables needs a READ COMMITTED transaction.';
 end if;
 
--- The functions call each other, in no order.
-perform set_config('check_function_bodies', 'off', true);
-{functions}
-perform trunkline._publish_functions('trunkline');
-perform trunkline._ensure_store(0);
-perform trunkline._open_period(null) where not exists (select from trunkline.archive_period);
-{facades}
-perform set_config('check_function_bodies', checking, true), set_config('role', acting, true);
+{installer}
+give_up_at := clock_timestamp() + patience;
+loop
+begin
+    inherited := trunkline._install_functions();
+    stale := inherited;
+    grants := (select jsonb_agg(g) from trunkline._install_grants() g where inherited <> '{{}}');
+    if installed < {version} then
+        perform trunkline._install_lock_tables(one_try);
+    end if;
+    perform trunkline._install_wait_at_most(one_try);
+{upgrades}
+    update trunkline.installation set schema_version = {version} where installed < {version};
+
+{engine}
+    perform trunkline._ensure_store(0);
+    perform trunkline._open_period(null) where not exists (select from trunkline.archive_period);
+{options}
+    perform trunkline._install_restore_grants(grants);
+    -- The caller may own views that the schema's owner does not.
+    perform set_config('role', acting, true);
+    perform trunkline._install_drop(stale);
+    exit;
+exception when lock_not_available or deadlock_detected then
+    -- That has undone the try, and let go of its locks.
+    perform trunkline._install_give_way(installed < {version}, one_try, give_up_at);
+end;
+end loop;
+
+execute (select 'drop function ' || string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
+         where p.pronamespace = 'trunkline'::regnamespace and p.proname ~ '^_install_');
+perform set_config(s.key, s.value, true) from jsonb_each_text(settings) s;
 end $install$;
