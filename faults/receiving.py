@@ -1,5 +1,6 @@
 """Consuming by hand: receives, and acks that commit with their effects."""
 
+import os
 from time import monotonic
 
 from psycopg import Connection
@@ -13,8 +14,8 @@ _BATCH = 20
 
 def receive(history: History, connection: Connection, lease: float) -> Messages:
     """Lease messages, outside any transaction."""
-    asked_at = monotonic()
-    if messages := Client(connection).receive(MANUAL.queue, _BATCH, lease=lease):
+    asked_at, name = monotonic(), f"consumer:{os.getpid()}"
+    if messages := Client(connection).receive(MANUAL.queue, _BATCH, lease=lease, consumer=name):
         record_start(history, messages, [asked_at] * len(messages), lease)
     return messages
 

@@ -32,6 +32,7 @@ def _step(part: Part, connection: Connection) -> None:
             late = receive(history, connection, _SHORT_LEASE)
             part.stopping.wait(2 * _SHORT_LEASE)
         messages = receive(history, connection, LEASE)
+        part.stopping.wait(0.03 if messages else 0)
         for batch in (late, messages):
             _settle_committed(part, connection, batch)
     if len(messages) < 10:

@@ -14,6 +14,7 @@ from trunkline import Message, Reject, Retry, Worker
 from trunkline.worker.leases import Leases
 
 DATABASE_TIMEOUT = 3
+_WORK = 0.02
 _SLOW = 0.4 * LEASE  # long enough for a renewal
 
 
@@ -62,7 +63,7 @@ def build(part: Part) -> Worker:
         start(batch)
         done = []
         try:
-            await asyncio.sleep(0.002)
+            await asyncio.sleep(_WORK)
             failed = {message: error for message in batch if (error := _failure(message))}
             done = [message for message in batch if message not in failed]
         finally:
@@ -72,7 +73,7 @@ def build(part: Part) -> Worker:
     @app.handler(KEYED.queue, concurrency=32)
     async def handle_keyed(message: Message[Body]) -> None:
         with running(message):
-            await asyncio.sleep(_SLOW if plan_of(message) == "slow" else 0.002)
+            await asyncio.sleep(_SLOW if plan_of(message) == "slow" else _WORK)
 
     @app.handler(LEDGER.queue, concurrency=4)
     def handle_ledger(message: Message[Body]) -> None:
@@ -80,8 +81,7 @@ def build(part: Part) -> Worker:
         with message.transaction() as connection, running(message):
             connection.execute(f"set transaction isolation level {isolation}")
             connection.execute(workload.ADD_EFFECT, [message.body.serial, message.receipt])
-            if plan_of(message) == "slow":
-                time.sleep(_SLOW)
+            time.sleep(_SLOW if plan_of(message) == "slow" else _WORK)
 
     return app
 
