@@ -3,9 +3,10 @@
 import json
 import subprocess
 
-from tests.cli.commands import TRUNKLINE, trunkline
-from tests.pgmq_import.installations import assert_copied, schemas
-from tests.support import wait_for
+from tests.cli.commands import TRUNKLINE, refusal, trunkline
+from tests.pgmq_import.installations import Hooks, assert_copied, schemas
+from tests.support import Sql, wait_for
+from trunkline.pgmq_import.session import Session
 
 
 def command(dsn, *options):
@@ -34,7 +35,7 @@ def test_exit_codes(sql, dsn, connect, new_database):
 
     sender = connect().begin()
     sender.run("select pgmq.send('q', '4')")
-    busy = command(dsn, "--lock-timeout", "0.05", "--timeout", "0")
+    busy = command(dsn, "--lock-timeout", "50ms", "--timeout", "0")
     assert (busy.returncode, f"process {sender.pid}" in busy.stderr) == (6, True)
 
     sql.run("create schema pgmq_old")
@@ -57,3 +58,16 @@ def test_sigkill_in_the_switch_loses_nothing(sql, dsn, connect):
     assert command(dsn).returncode == 0
     assert_copied(sql)
     assert schemas(sql) == ["pgmq", "pgmq_old", "trunkline"]
+
+
+def test_a_pooler_is_refused_before_its_connections_get_any_setting(sql, pooled_dsn):
+    assert "pooler" in refusal(command(pooled_dsn))
+    with Sql(pooled_dsn) as through:
+        assert through.value("show synchronous_commit") == "on"
+
+
+def test_it_gives_way_before_the_server_looks_for_a_deadlock(admin):
+    for deadlock_timeout, lock_timeout in {"200ms": "100ms", "5s": "500ms"}.items():
+        admin.run(f"set deadlock_timeout = '{deadlock_timeout}'")
+        Session(admin.connection, None, 1, Hooks({}))
+        assert admin.value("show lock_timeout") == lock_timeout

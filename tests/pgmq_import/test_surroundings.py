@@ -116,3 +116,20 @@ def test_an_administrator_imports_for_the_owner(sql, admin_dsn):
     imported(admin_dsn)
     sql.run("select pgmq.create('later')")
     assert sql.value("select pgmq.drop_queue('q')")
+
+
+def test_a_role_that_could_not_enter_the_schema_gains_nothing_of_the_users(sql, dsn, as_role):
+    insider, outsider = as_role("insider"), as_role("outsider")
+    sql.run("""
+        create function pgmq.secret() returns int language sql security definer as 'select 7';
+        create table pgmq.notes as select 7 as n;
+        create table pgmq.columns as select 7 as n;
+        grant select on pgmq.notes to public;
+        grant select (n) on pgmq.columns to outsider, insider;
+        grant usage on schema pgmq to insider
+    """)
+    imported(dsn)
+    for query in ("select pgmq.secret()", "table pgmq.notes", "select n from pgmq.columns"):
+        assert insider.value(query) == 7
+        with refused("42501"):
+            outsider.run(query)

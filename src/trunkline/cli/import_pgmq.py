@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkline.cli import output
+from trunkline.cli import output, values
 from trunkline.cli.common import Dsn, Json, Status, Yes, confirm, resolve_dsn, stop
 
 if TYPE_CHECKING:
@@ -36,14 +37,12 @@ def import_pgmq(
         bool, typer.Option("--cancel", help="Remove what an unfinished import has left.")
     ] = False,
     lock_timeout: Annotated[
-        float,
-        typer.Option(
-            metavar="SECONDS", min=0.001, max=3600, help="The longest that a try stalls traffic."
-        ),
-    ] = 0.5,
+        timedelta | None,
+        values.duration_option("The longest that a try stalls traffic. Default: 500ms at most."),
+    ] = None,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long to keep trying for a lock.")
-    ] = 300,
+        timedelta | None, values.duration_option("How long to keep trying for a lock. Default: 5m.")
+    ] = None,
     yes: Yes = False,
     as_json: Json = False,
     dsn: Dsn = None,
@@ -53,6 +52,9 @@ def import_pgmq(
 
     if cancel and (dry_run or drop_old):
         raise typer.BadParameter("--cancel goes with neither --dry-run nor --drop-old.")
+    stall = None if lock_timeout is None else lock_timeout.total_seconds()
+    if stall is not None and not 0.001 <= stall <= 3600:
+        raise typer.BadParameter("--lock-timeout must be from 1ms to 1h.")
     target = resolve_dsn(dsn)
     if drop_old and not dry_run:
         confirm("drop PGMQ's old tables for good, once they are imported", yes)
@@ -60,8 +62,8 @@ def import_pgmq(
         dry_run=dry_run,
         drop_old=drop_old,
         cancel=cancel,
-        lock_timeout=lock_timeout,
-        timeout=timeout,
+        lock_timeout=stall,
+        timeout=pgmq_import.Options.timeout if timeout is None else timeout.total_seconds(),
     )
     try:
         with _Progress() as progress:

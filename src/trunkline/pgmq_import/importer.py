@@ -17,7 +17,7 @@ class Options:
     dry_run: bool = False
     drop_old: bool = False
     cancel: bool = False
-    lock_timeout: float = 0.5
+    lock_timeout: float | None = None
     timeout: float = 300
 
 
@@ -25,7 +25,11 @@ def run(dsn: str, options: Options, observer: Observer) -> Report:
     """Import, or carry on with an import that was interrupted. Raises `NoPgmq` or `Busy`."""
     check_dsn(dsn)
     with psycopg.connect(
-        dsn, autocommit=True, prepare_threshold=None, fallback_application_name="trunkline import"
+        dsn,
+        autocommit=True,
+        prepare_threshold=None,
+        client_encoding="utf8",
+        fallback_application_name="trunkline import",
     ) as connection:
         session = Session(connection, options.lock_timeout, options.timeout, observer)
         session.load_functions()

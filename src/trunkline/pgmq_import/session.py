@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 
+from trunkline.errors import InvalidArgument
 from trunkline.pgmq_import.report import Busy, Observer
 
 T = TypeVar("T")
@@ -19,11 +20,17 @@ _SETTINGS = {
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
     "idle_session_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "transaction_timeout": "0",  # from PostgreSQL 17 on
     "row_security": "off",
     "jit": "off",
     "synchronous_commit": "off",  # until the switch; before it, a lost commit is only done again
     "check_function_bodies": "off",
 }
+# Well below deadlock_timeout, so that in a deadlock the import is the one to give way.
+_USUAL_LOCK_TIMEOUT = """
+    select least(setting::float8 / 2000, 0.5) from pg_settings where name = 'deadlock_timeout'
+"""
 
 
 class Session:
@@ -32,17 +39,24 @@ class Session:
     def __init__(
         self,
         connection: psycopg.Connection[Any],
-        lock_timeout: float,
+        lock_timeout: float | None,
         timeout: float,
         observer: Observer,
     ) -> None:
         self.connection = connection
         self.observer = observer
+        # A pooler answers with a process id of its own. The settings would reach its other clients.
+        if self.value("select pg_backend_pid()") != connection.info.backend_pid:
+            raise InvalidArgument("The import needs PostgreSQL's own address, and not a pooler's.")
+        if lock_timeout is None:
+            lock_timeout = self.value(_USUAL_LOCK_TIMEOUT)
         self._lock_timeout = lock_timeout
         self._timeout = timeout
         settings = _SETTINGS | {"lock_timeout": str(max(1, round(lock_timeout * 1000)))}
         for name, value in settings.items():
-            self.value("select set_config(%s, %s, false)", name, value)
+            self.rows(
+                "select set_config(name, %s, false) from pg_settings where name = %s", value, name
+            )
 
     def load_functions(self) -> None:
         """Create the temporary functions and tables, for whichever role the import acts as."""

@@ -35,6 +35,45 @@ language sql stable as $$
     where k.held group by q.name, r.role
 $$;
 
+-- Readies an object of the user's for the facade's schema, which is open to all. A privilege whose
+-- grantee could not enter the old schema passes to those who have it and could.
+create function pg_temp.keep_closed(classid oid, objid oid) returns void
+language plpgsql as $$
+declare
+    old pg_namespace := (select n from pg_namespace n where n.nspname = 'pgmq_old');
+    target text := case classid when 'pg_proc'::regclass then 'routine ' || objid::regprocedure
+                                else 'table ' || objid::regclass end;
+    held record;
+    heir text;
+begin
+    for held in
+        select distinct a.grantee, a.privilege_type || o.columns as privilege
+        from (select coalesce(p.proacl, acldefault('f', p.proowner)), p.proowner, '' from pg_proc p
+              where (p.tableoid, p.oid) = (classid, objid)
+              union all
+              select e.acl, c.relowner, e.columns from pg_class c, lateral (
+                  select c.relacl, '' union all
+                  select t.attacl, format(' (%I)', t.attname) from pg_attribute t
+                  where t.attrelid = c.oid and not t.attisdropped) e (acl, columns)
+              where (c.tableoid, c.oid) = (classid, objid)) o (acl, owner, columns),
+             aclexplode(o.acl) a
+        where a.grantee <> o.owner
+          and not has_schema_privilege(pg_temp.role_name(a.grantee), old.oid, 'usage')
+    loop
+        execute format('revoke %s on %s from %I cascade',
+                       held.privilege, target, pg_temp.role_name(held.grantee));
+        for heir in
+            select m.rolname from pg_roles m
+            where not m.rolsuper and has_schema_privilege(m.oid, old.oid, 'usage')
+              and case when held.grantee <> 0 then pg_has_role(m.oid, held.grantee, 'usage')
+                       else m.oid = old.nspowner
+                            or m.oid in (select a.grantee from aclexplode(old.nspacl) a) end
+        loop
+            execute format('grant %s on %s to %I', held.privilege, target, heir);
+        end loop;
+    end loop;
+end $$;
+
 create function pg_temp.access_notes() returns setof text
 language sql stable as $$
     (select format('Role %s gets %s on %s.%s', r.role, array_to_string(r.rights, ', '),

@@ -63,6 +63,7 @@ begin
 
     perform trunkline.grant(r.name, r.role, array_to_string(r.rights, ',')) from pg_temp.rights('pgmq_old') r;
     perform pg_temp.relieve_partman();
+    perform pg_temp.keep_closed(s.classid, s.objid) from pg_temp.staying s;
 
     for item in select o.* from pg_temp.staying s, pg_identify_object(s.classid, s.objid, 0) o loop
         execute format('alter %s %s set schema pgmq',
