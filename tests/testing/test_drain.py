@@ -74,6 +74,15 @@ def test_retry_and_reject_are_outcomes_but_a_body_of_the_wrong_type_is_an_error(
     assert harness.drain(app) == []
 
 
+def test_a_dead_letter_queue_does_not_hide_a_body_of_the_wrong_type(harness):
+    harness.client.create_queue("typed", dead_letter_queue="q")
+    harness.client.send("typed", "two")
+    app = worker(print, Queue("typed", int))
+    with pytest.raises(InvalidBody, match="In 'typed', message 1 cannot be decoded"):
+        harness.drain(app)
+    assert harness.drain(app) == []
+
+
 def test_timeouts_batches_and_hooks_hide_nothing_either(harness):
     app = Worker()
     for queue in ("slow", "batch", "dead"):

@@ -29,6 +29,7 @@ def trunkline_template(trunkline_template):
 @pytest.mark.parametrize("round", range(3))
 def test_starts_clean(trunkline, round):
     assert os.environ["TRUNKLINE_DSN"] == trunkline.dsn
+    assert "TRUNKLINE_LISTEN_DSN" not in os.environ
     trunkline.assert_nothing_sent()
     connection = psycopg.connect(trunkline.dsn, autocommit=True)
     left_open.append(connection)
@@ -54,7 +55,8 @@ def test_each_test_is_clean_and_the_environments_database_is_left_alone(
     tmp_path, server, empty_dsn
 ):
     (tmp_path / "test_shop.py").write_text(SUITE)
-    output = run_pytest(tmp_path, "-s", TRUNKLINE_DSN=empty_dsn, DATABASE_URL=empty_dsn)
+    named = dict.fromkeys(["TRUNKLINE_DSN", "TRUNKLINE_LISTEN_DSN", "DATABASE_URL"], empty_dsn)
+    output = run_pytest(tmp_path, "-s", **named)
     assert "3 passed" in output
     assert f"port {server.port}\n" not in output
     with Sql(empty_dsn) as sql:

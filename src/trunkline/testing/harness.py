@@ -29,11 +29,18 @@ _NEXT_STOP = """
     select least(%s, min(next_tick)) from trunkline.schedule
     where next_tick > trunkline_testing.clock_timestamp()
 """
+# A letter that went to a dead-letter queue is on the record of sends, with its errors in a header.
+_LAST_SENT = "select coalesce(max(serial), 0) from trunkline_testing.sent"
 _UNDECODABLE = """
-    select q.name, d.errors -> -1 ->> 'error'
-    from trunkline.dead_letter d join trunkline.queue q on q.id = d.queue_id
-    where d.died_at >= %s and d.errors -> -1 ->> 'error' like 'message %% cannot be decoded: %%'
-    order by d.died_at, d.id
+    select queue, errors -> -1 ->> 'error' from (
+        select q.name, d.id, d.errors
+        from trunkline.dead_letter d join trunkline.queue q on q.id = d.queue_id
+        where d.died_at >= %s
+        union all
+        select s.headers #>> '{dead_letter,queue}', s.id, s.headers #> '{dead_letter,errors}'
+        from trunkline_testing.sent s where s.serial > %s
+    ) letter (queue, id, errors)
+    where errors -> -1 ->> 'error' like 'message %% cannot be decoded: %%' order by queue, id
 """
 
 
@@ -131,7 +138,7 @@ class Harness:
         __tracebackhide__ = True
         if not isinstance(app, Worker):
             raise InvalidArgument(f"drain takes a Worker, got {type(app).__name__}")
-        started = self.now()
+        started = [self.now(), self._value(_LAST_SENT)]
         try:
             errors = await draining.run_until_empty(
                 app, self.dsn, stop_on_error=raise_errors, timeout=calls.seconds("timeout", timeout)
@@ -143,7 +150,7 @@ class Harness:
         # These never reach a handler, so nothing has raised.
         errors += [
             InvalidBody(f"In {queue!r}, {text}")
-            for queue, text in self._rows(_UNDECODABLE, [started])
+            for queue, text in self._rows(_UNDECODABLE, started)
         ]
         if errors and raise_errors:
             raise errors[0]

@@ -59,6 +59,7 @@ def trunkline_dsn(_trunkline_databases: "Databases", trunkline_template: str) ->
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("TRUNKLINE_DSN", dsn)
+        patch.delenv("TRUNKLINE_LISTEN_DSN", raising=False)  # it leads to another database
         yield dsn
 
 
