@@ -23,7 +23,7 @@ def test_problems(run, client):
 
     findings = json.loads(run("doctor", "--json", "--patience", "0").stdout)
     problems = {finding["check"] for finding in findings if finding["status"] == "problem"}
-    assert problems >= {"durability", "upkeep", "dead-letters"}
+    assert problems >= {"durability", "upkeep"}
     assert all(list(finding) == ["check", "status", "cause", "remedy"] for finding in findings)
 
 

@@ -47,10 +47,11 @@ def test_a_backlog_that_is_known_from_a_reading_goes_on_ageing(check, sql):
 def test_growing_dead_letters(check, sql):
     client = sql.client
     client.create_queue("it's")
-    client.send_batch("it's", range(3))
+    client.send_batch("it's", range(10))
     assert statuses(check("dead-letters")) == ["ok"]
-    for message, error in zip(client.receive("it's", 3), ["odd", "slow", "slow"], strict=True):
-        client.reject(message, error=error)
+    client.reject(*client.receive("it's"), error="odd")
+    assert "are left" in only(check("dead-letters"), "warning").cause
+    client.reject_batch(client.receive("it's", 9), error="slow")
     found = only(check("dead-letters"))
     assert "are growing" in found.cause
     assert found.cause.endswith("The commonest cause: slow")
@@ -60,6 +61,16 @@ def test_growing_dead_letters(check, sql):
     assert statuses(check("dead-letters")) == ["warning"]
     client.redrive("it's")
     assert statuses(check("dead-letters")) == ["ok"]
+
+
+def test_an_old_cause_that_comes_back_is_growth(check, sql):
+    sql.client.send_batch("q", range(30))
+    sql.client.reject_batch(sql.client.receive("q", 19), error="slow")
+    sql.run("update trunkline.dead_letter set died_at = died_at - interval '1 day'")
+    sql.client.upkeep()
+    for more, status in [(1, "warning"), (10, "problem")]:
+        sql.client.reject_batch(sql.client.receive("q", more), error="slow")
+        assert statuses(check("dead-letters")) == [status]
 
 
 def test_dead_letters_in_a_queue_of_their_own(check, client):

@@ -73,7 +73,6 @@ _WORKERS = _statement(
     "group by name order by bool_or(alive) desc, name",
     "text",
 )
-_REDRIVE_CAUSE = _statement("select trunkline.redrive_cause($1::text, $2::text)", "text", "text")
 _PAGE = "($1::text, $2::bigint, $3::integer)", ("text", "bigint", "integer")
 _PREVIEW = "left(body::text, 160), left(errors -> -1 ->> 'error', 160)"
 _LISTS = {
@@ -96,7 +95,7 @@ class Database(AsyncMonitor):
     async def server(self) -> Server:
         return Server(*(await self._run(_SERVER))[0])
 
-    async def history(self, queues: list[str], span: int) -> dict[str, list[Sample]]:
+    async def samples(self, queues: list[str], span: int) -> dict[str, list[Sample]]:
         found: dict[str, list[Sample]] = {queue: [] for queue in queues}
         for queue, *sample in await self._run(_HISTORY, queues, span):
             found[queue].append(Sample(*sample))
@@ -104,9 +103,6 @@ class Database(AsyncMonitor):
 
     async def workers(self, queue: str | None = None) -> list[WorkerRow]:
         return [WorkerRow(*row) for row in await self._run(_WORKERS, queue)]
-
-    async def redrive_cause(self, queue: str, cause: str) -> int:
-        return int((await self._run(_REDRIVE_CAUSE, queue, cause))[0][0])
 
     async def listed(self, kind: str, queue: str, after_id: int, size: int) -> list[Listed]:
         return [Listed(*row) for row in await self._page(_LISTS[kind], queue, after_id, size)]

@@ -106,7 +106,7 @@ class Pages:
         page = _paged(request, sorted(matching, key=_ORDERS[order]))
         window = charts.Window(server.now.timestamp(), SPANS[span])
         sampled = [q.name for q in page["rows"] if q.sampled_at]
-        histories = await self._database.history(sampled, window.span)
+        histories = await self._database.samples(sampled, window.span)
         return self._render(
             "queues",
             server,
@@ -126,7 +126,7 @@ class Pages:
         span = _choice(request, "span", SPANS, "1h")
         queue, server = await self._queue(request)
         window = charts.Window(server.now.timestamp(), SPANS[span])
-        history = await self._database.history([queue.name], window.span)
+        history = await self._database.samples([queue.name], window.span)
         return self._render(
             "queue",
             server,

@@ -7,7 +7,7 @@ from shlex import quote
 
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.humanize import age, count
-from trunkline.monitor import Overview
+from trunkline.monitor import DeadLetterCause, Overview
 
 NO_RIGHTS = Finding(
     "unchecked",
@@ -16,9 +16,10 @@ NO_RIGHTS = Finding(
 )
 
 _RECENT = timedelta(hours=1)
+_GROWTH = 10  # dead letters in that time
 _RUN_UPKEEP = (
-    "Run a worker, which calls it every 5 seconds, or schedule `select trunkline.upkeep()` "
-    "with pg_cron."
+    "Run a worker, which calls it every 5 seconds, or schedule `trunkline upkeep` with cron, or "
+    "`select trunkline.upkeep()` with pg_cron."
 )
 _IS_OWNER = """
     select pg_has_role(tableowner, 'usage') from pg_tables
@@ -137,12 +138,22 @@ def _letters_of(patient: Patient, queue: Overview) -> Findings:
     name, argument = quote(queue.name), _argument(queue.name)
     recent = [cause for cause in causes if patient.since(cause.last_died_at) < _RECENT]
     newest = min(patient.since(cause.last_died_at) for cause in causes)
+    growing = bool(recent) and _gained(patient, queue, recent) >= _GROWTH
     yield Finding(
-        "problem" if recent else "warning",
-        f"Dead letters {'are growing' if recent else 'are left'} in {name}: it has "
+        "problem" if growing else "warning",
+        f"Dead letters {'are growing' if growing else 'are left'} in {name}: it has "
         f"{'about ' * queue.estimated}{queue.dead:,}, and the newest died {age(newest)} ago. "
         f"The commonest cause: {(recent or causes)[0].cause}",
         f"See them with `trunkline dead list {argument}`. Mend the cause, then "
         f"`trunkline dead redrive {argument}`, or give them up with "
         f"`trunkline dead purge {argument}`.",
+    )
+
+
+def _gained(patient: Patient, queue: Overview, recent: list[DeadLetterCause]) -> int:
+    """How many died lately, at least. Without upkeep's samples, only the causes' times tell."""
+    samples = patient.client.history(queue.name, span=_RECENT)
+    return max(
+        queue.dead - min((sample.dead for sample in samples), default=queue.dead),
+        sum(c.letters if patient.since(c.first_died_at) < _RECENT else 1 for c in recent),
     )

@@ -16,6 +16,7 @@ _RISKS = {
     "full_page_writes": "a power cut can corrupt the database, unless its disk never tears pages",
     "synchronous_commit": "a crash can lose sends and acks that had committed",
 }
+_NOTIFIES = "select nullif(current_setting('trunkline.notify', true), '')::boolean is not false"
 _SWITCHED_OFF = """
     select s.setrole::regrole::text as role, s.setrole <> 0 as for_role,
            quote_ident(d.datname) as database
@@ -95,7 +96,7 @@ def listen(patient: Patient) -> Findings:
             "Give workers a listen_dsn that leads to PostgreSQL itself, or to a session pool. "
             "The rest can stay behind the pooler, and `--skip listen` leaves this check out.",
         )
-    elif patient.setting("trunkline.notify") in ("off", "false", "no", "0"):
+    elif not patient.rows(_NOTIFIES)[0][0]:
         yield Finding(
             "warning",
             "trunkline.notify is off for this whole session, so its sends wake no consumer.",

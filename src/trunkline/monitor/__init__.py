@@ -1,7 +1,15 @@
-"""The engine's statistics, for the command line, the doctor and the dashboard."""
+"""The engine's statistics. See docs/monitoring.md."""
 
 from trunkline.monitor.client_async import AsyncMonitor
 from trunkline.monitor.client_sync import Monitor
-from trunkline.monitor.records import DeadLetterCause, Overview, VacuumHolder
+from trunkline.monitor.records import DeadLetterCause, Overview, Sample, VacuumHolder, WorkerInfo
 
-__all__ = ["AsyncMonitor", "DeadLetterCause", "Monitor", "Overview", "VacuumHolder"]
+__all__ = [
+    "AsyncMonitor",
+    "DeadLetterCause",
+    "Monitor",
+    "Overview",
+    "Sample",
+    "VacuumHolder",
+    "WorkerInfo",
+]

@@ -46,3 +46,25 @@ class DeadLetterCause(Record, frozen=True):
     first_died_at: datetime
     last_died_at: datetime
     examples: list[int]
+
+
+class Sample(Record, frozen=True):
+    at: datetime
+    ready: int
+    delayed: int
+    leased: int
+    blocked: int
+    dead: int
+    oldest_age: timedelta | None
+    send_rate: float | None
+    finish_rate: float | None
+    estimated: bool
+
+
+class WorkerInfo(Record, frozen=True):
+    name: str
+    queue_name: str
+    concurrency: int
+    started_at: datetime
+    seen_at: datetime
+    alive: bool
