@@ -42,6 +42,14 @@ def test_no_records(text):
     assert read(text) == []
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_indented_objects_are_a_message_each(ending):
+    records = [f'{{{ending}  "a": [1.10,{ending}2]{ending}}}', "{}", "7"]
+    assert read(ending.join(records)) == records
+    with pytest.raises(BadRecord, match=r"line 1: a record takes one line.*--format values"):
+        read(records[0], "lines")
+
+
 def test_a_layout_that_is_named_wins():
     assert read("[1, 2]\n[3]\n", "lines") == ["[1, 2]", "[3]"]
     assert read("[1,\n 2]\n", "single") == ["[1,\n 2]"]
@@ -55,7 +63,7 @@ def test_a_layout_that_is_named_wins():
         ("1\nNaN\n", "line 2: JSON has no NaN"),
         ('1\n"\udcff"\n', "line 2: the text is not UTF-8"),
         ("1\n" + "[" * 100_000, "line 2: the JSON is nested too deeply"),
-        ('{\n "a": 1\n}', "line 1: a record takes one line.*--format single"),
+        ('{\n "a": 1\n}\n{\n "a" 2}', "line 5: not valid JSON: Expecting ':'"),
         ("[1, 2]\n[3, 4]\n", "line 2: more follows.*--format lines"),
         ('[\n{\n"a": 1},\n{\n"b" 2}]', "line 5: not valid JSON: Expecting ':'"),
         ("[1,\n2,\n]", "line 3: not valid JSON"),

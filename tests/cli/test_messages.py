@@ -86,3 +86,14 @@ def test_a_hidden_body_is_not_shown_as_null(run, sql, admin_dsn):
     for command in (["peek"], ["dead", "list"]):
         assert run(*command, "q").rows[1][-1] == "null"
         assert run(*command, "q", "--dsn", watcher).rows[1][-1] == "(hidden)"
+
+
+def test_cancel(run, client):
+    client.send_batch("q", ["a", "b", "c"])
+    assert run("cancel", "q", 1).returncode == 5
+    assert run("cancel", "q", 1, 1, "--archive", "--yes", "--json").json["cancelled"] == [1]
+    assert run("cancel", "q", 1, 2, "--yes").returncode == 3
+    assert [[m.body for m in look("q")] for look in (client.peek, client.archived)] == [
+        ["c"],
+        ["a"],
+    ]

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,3 +84,25 @@ def test_follow_goes_on_until_interrupted(dsn, client):
         wait_for(lambda: not states(client))
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says what a pipe's reader took")
+@pytest.mark.parametrize("lines", [0, 1, 20])
+def test_what_a_pipes_reader_leaves_stays_in_the_queue(dsn, client, lines):
+    client.send_batch("q", range(100))
+    with start(dsn, "--all") as process:
+        head = subprocess.Popen(
+            ["head", f"-n{lines}"], stdin=process.stdout, stdout=subprocess.PIPE
+        )
+        process.stdout.close()
+        assert list(map(int, head.communicate()[0].split())) == list(range(lines))
+        assert (process.wait(), process.stderr.read()) == (141, b"")
+    left = [(message.body, message.state, message.attempt) for message in client.peek("q")]
+    assert left == [(number, "ready", 0) for number in range(lines, 100)]
+
+
+def test_filters(run, client):
+    for body, headers in [(1, 1), (2, 1), (2, 2)]:
+        client.send("q", {"b": body}, headers={"h": headers})
+    filters = ["--body-contains", '{"b": 2}', "--headers-contain", '{"h": 1}']
+    assert run("receive", "q", "--all", "--json", *filters).json["id"] == 2

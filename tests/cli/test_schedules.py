@@ -25,3 +25,5 @@ def test_next(run):
     ticks = run("schedule", "next", "0 9 * * *", "--time-zone", "Asia/Tokyo", "-n", 2, "--json")
     assert [datetime.fromisoformat(tick).astimezone(UTC).hour for tick in ticks.json] == [0, 0]
     assert "61" in refusal(run("schedule", "next", "61 * * * *"))
+    later = run("schedule", "next", "0 9 * * *", "--after", "2090-01-01T12:00Z", "-n", 1, "--json")
+    assert datetime.fromisoformat(*later.json) == datetime(2090, 1, 2, 9, tzinfo=UTC)

@@ -18,13 +18,14 @@ def bodies(client):
 
 def test_one_body_with_options(run, client):
     options = ["--key", "k", "--priority", "-1", "--headers", '{"a": 1}', "--dedupe", "d"]
-    timing = ["--at", "2090-01-01T01:00+01", "--ttl", "30000d"]
-    assert run("send", "q", EXACT[0], *options, *timing).stdout == "Sent message 1 to q.\n"
+    timing = ["--deliver-at", "2090-01-01T01:00+01", "--ttl", "30000d"]
+    assert run("send", "q", EXACT[0], *options, *timing).returncode == 0
     assert run("send", "q", "2", "--dedupe", "d", "--json").json["first_id"] == 1
     [sent] = client.peek("q")
     assert (sent.raw_body, sent.key, sent.priority, sent.headers) == (EXACT[0], "k", -1, {"a": 1})
     assert sent.available_at == datetime(2090, 1, 1, tzinfo=UTC)
     assert (sent.expires_at - sent.sent_at).days == 30000
+    assert run("send", "q", "3").stdout.startswith("Sent message ")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -64,7 +65,7 @@ def test_mistakes(run, client, tmp_path):
         ["1", "-f", "-"],
         ["--dedupe", "d"],
         ["1", "--delay", "soon"],
-        ["1", "--at", "2090-01-01T09:00"],
+        ["1", "--deliver-at", "2090-01-01T09:00"],
         ["1", "--headers", "[]"],
     ):
         assert run("send", "q", *misuse).returncode == 2
@@ -88,3 +89,19 @@ def test_a_terminal_shows_progress(dsn, client, tmp_path):
         assert screen.finish() == 0
     assert "Sending" in screen.text
     assert screen.text.endswith("Sent 12,000 messages to q.\n")
+
+
+def test_a_duplicate_is_not_called_sent_and_can_replace(run, client):
+    run("send", "q", "1", "--dedupe", "d")
+    assert (
+        run("send", "q", "2", "--dedupe", "d").stdout == "Message 1 of q has the dedupe key 'd'.\n"
+    )
+    assert bodies(client) == ["1"]
+    run("send", "q", "3", "--dedupe", "d", "--replace")
+    assert bodies(client) == ["3"]
+    assert run("send", "q", "4", "--replace").returncode == 2
+
+
+def test_a_header_keeps_all_its_digits(run, sql):
+    run("send", "q", "1", "--headers", '{"a": 0.12345678901234567890123}')
+    assert sql.value("select headers ->> 'a' from trunkline.peek('q')").endswith("890123")

@@ -1,8 +1,11 @@
 """The backend for Django's Tasks framework."""
 
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
+
+from trunkline import Client
 
 BACKEND = {"BACKEND": "trunkline.django.tasks.TrunklineBackend"}
 
@@ -83,3 +86,19 @@ def test_naive_times_are_in_the_projects_zone(project, sql, done):
 def test_wrong_settings_are_named(project, given, words):
     project.settings["TASKS"] = {"default": BACKEND | given}
     assert words in project.work(code=1)
+
+
+def test_migrate_creates_a_chain_of_dead_letter_queues(new_project, empty_dsn):
+    names = list("abcdefg")
+    options = {name: {"dead_letter_queue": next_} for name, next_ in pairwise(names)}
+    options["g"] = {"storage": "unlogged"}
+    given = {"QUEUES": [*names, "default", "mail"], "OPTIONS": {"QUEUE_OPTIONS": options}}
+    new_project.settings["TASKS"] = {"default": BACKEND | given}
+    for _ in range(2):
+        new_project.manage("migrate")
+    with Client(empty_dsn) as client:
+        assert [client.describe_queue(name).dead_letter_queue for name in names] == [
+            *names[1:],
+            None,
+        ]
+        assert client.describe_queue("g").storage == "unlogged"

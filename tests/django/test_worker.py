@@ -62,7 +62,7 @@ def test_hooks_and_async_middleware_use_the_orm_and_keep_no_connection(project, 
 
 def test_a_task_times_out(project, sql):
     sql.client.send("default", {"task": "shop.tasks.hang"})
-    project.work("--timeout=0.05")
+    project.work("--timeout=50ms")
     [letter] = sql.client.dead_letters("default")
     assert "did not finish in 0.05 s" in letter.errors[-1]["error"]
 
@@ -99,7 +99,7 @@ def test_it_reloads_and_serves_its_health(project, sql, done, tmp_path):
 def test_mistakes_are_named(project, sql):
     sql.client.drop_queue("mail")
     for arguments, words in [
-        (["shop.nope:app"], "Cannot load shop.nope:app"),
+        (["shop.nope:app"], "There is no module 'shop.nope'"),
         (["shop.jobs:once"], "not a Worker"),
         (["--queue=nope"], "'nope' is not in the QUEUES"),
         (["--no-tasks", "--processes=1"], "nothing to run"),
@@ -118,3 +118,9 @@ def test_the_dsn_carries_the_options_and_the_role(dsn, admin_dsn):
     with psycopg.connect(derived) as connection:
         found = connection.execute("select current_user, current_setting('work_mem')").fetchone()
     assert found == ("app", "7MB")
+
+
+def test_a_tasks_error_cannot_drive_the_terminal(project, sql):
+    sql.client.send("default", {"task": "shop.tasks.fail", "kwargs": {"\x1b[2J": 1}})
+    ours = [line for line in project.work().splitlines() if line.startswith("    TypeError")]
+    assert {line.split()[-1] for line in ours} == {r"'\x1b[2J'"}

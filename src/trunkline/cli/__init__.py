@@ -9,6 +9,7 @@ import sys
 import typer
 
 from trunkline.cli import (
+    archive,
     common,
     dead,
     demo,
@@ -19,13 +20,13 @@ from trunkline.cli import (
     messages,
     queues,
     receive,
-    replay,
     schedules,
     send,
     serve,
     sqs,
     top,
     topics,
+    upkeep,
     worker,
 )
 
@@ -53,7 +54,11 @@ app.command("send")(send.send)
 app.command()(receive.receive)
 app.command()(messages.peek)
 app.command()(messages.explain)
-app.command()(replay.replay)
+app.command()(messages.cancel)
+app.command()(archive.archived)
+app.command()(archive.replay)
+app.command()(upkeep.upkeep)
+app.command()(upkeep.workers)
 app.command()(top.top)
 app.command()(doctor.doctor)
 app.command()(import_pgmq.import_pgmq)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trunkline.errors import TrunklineError
+from trunkline.humanize import printable
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -38,6 +39,9 @@ ListenDsn = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 QueueName = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+OfQueue = Annotated[
+    str | None, typer.Option("--queue", metavar="QUEUE", help="Only those of this queue.")
+]
 
 _LIBPQ_VARIABLES = ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE")
 _PASSWORD_IN_URL = re.compile(r"(://[^\s:/@]*:)\S+(?=@)")
@@ -136,13 +140,6 @@ def forget_libpq_variables() -> None:
     for name in list(os.environ):
         if name.startswith("PG"):
             del os.environ[name]
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that users' text cannot drive the terminal or forge a line."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def is_expected(error: Exception) -> bool:

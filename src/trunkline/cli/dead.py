@@ -1,6 +1,5 @@
 """`trunkline dead`: list, redrive and purge dead letters."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +9,7 @@ from trunkline.cli.common import Dsn, Json, QueueName, Status, Yes, confirm, con
 from trunkline.humanize import count
 
 if TYPE_CHECKING:
-    from trunkline import Client
+    from trunkline.monitor import Monitor
     from trunkline.records import DeadLetter
 
 app = typer.Typer(no_args_is_help=True, help="List, redrive and purge dead letters.")
@@ -31,7 +30,10 @@ Ids = Annotated[
 Error = Annotated[
     str | None,
     typer.Option(
-        parser=_not_empty, metavar="TEXT", help="Only those with this text in one of their errors."
+        "--error-contains",
+        parser=_not_empty,
+        metavar="TEXT",
+        help="Only those with this text in one of their errors.",
     ),
 ]
 
@@ -40,17 +42,6 @@ def _ids(given: list[str] | None) -> list[int] | None:
     if not given:
         return None
     return sorted({values.whole_number(id.strip()) for ids in given for id in ids.split(",")})
-
-
-def _find(client: "Client", queue: str, ids: list[int], error: str | None) -> list["DeadLetter"]:
-    return [
-        letter
-        for id in filter(None, ids)
-        for letter in client.dead_letters(
-            queue, after_id=id - 1, max_messages=1, error_contains=error
-        )
-        if letter.id == id
-    ]
 
 
 def _last_error(letter: "DeadLetter") -> str | None:
@@ -71,7 +62,7 @@ def list_letters(
     """List dead letters, each with its last error."""
     with connect(dsn) as client:
         if chosen := _ids(ids):
-            page = _find(client, queue, chosen, error)
+            page = client.dead_letters_by_id(queue, chosen, error_contains=error)
         else:
             page = client.dead_letters(
                 queue, after_id=after_id, max_messages=limit, error_contains=error
@@ -93,12 +84,44 @@ def list_letters(
 
 
 @app.command()
+def causes(queue: QueueName, as_json: Json = False, dsn: Dsn = None) -> None:
+    """Group dead letters by their last errors, commonest first."""
+    with connect(dsn) as client:
+        found = client.dead_letter_causes(queue)
+    output.listing(
+        found,
+        {
+            ">LETTERS": lambda cause: f"{cause.letters:,}{'+' * cause.partial}",
+            ">NEWEST": lambda cause: f"{messages.age(cause.last_died_at)} ago",
+            "~CAUSE": lambda cause: cause.cause,
+        },
+        empty=f"There are no dead letters to show in {queue}.",
+        as_json=as_json,
+    )
+
+
+@app.command()
 def redrive(
-    queue: QueueName, ids: Ids = None, error: Error = None, as_json: Json = False, dsn: Dsn = None
+    queue: QueueName,
+    ids: Ids = None,
+    error: Error = None,
+    cause: Annotated[
+        str | None,
+        typer.Option(parser=_not_empty, metavar="TEXT", help="Only one group of `dead causes`."),
+    ] = None,
+    as_json: Json = False,
+    dsn: Dsn = None,
 ) -> None:
     """Put dead letters back in their queue, by default all."""
-    with connect(dsn) as client:
-        _change(client.redrive, "redriven", queue, _ids(ids), error, as_json)
+    if cause and (ids or error):
+        raise typer.BadParameter("--cause goes with neither --id nor --error-contains.")
+    chosen = _ids(ids)
+    with connect(dsn) as client, output.progress("Redriving"):
+        if cause:
+            changed = client.redrive_cause(queue, cause)
+        else:
+            changed = client.redrive(queue, chosen, error_contains=error)
+    _report(changed, "redriven", queue, chosen, error or cause, as_json)
 
 
 @app.command()
@@ -115,13 +138,17 @@ def purge(
     with connect(dsn) as client:
         if not yes:
             confirm(f"delete {_extent(client, queue, chosen, error)} from {queue}", yes)
-        _change(client.purge_dead_letters, "purged", queue, chosen, error, as_json)
+        with output.progress("Purging"):
+            changed = client.purge_dead_letters(queue, chosen, error_contains=error)
+    _report(changed, "purged", queue, chosen, error, as_json)
 
 
-def _extent(client: "Client", queue: str, ids: list[int] | None, error: str | None) -> str:
+def _extent(client: "Monitor", queue: str, ids: list[int] | None, error: str | None) -> str:
     """How many letters a purge would delete, in words."""
     if ids:
-        return count(len(_find(client, queue, ids, error)), "dead letter")
+        return count(
+            len(client.dead_letters_by_id(queue, ids, error_contains=error)), "dead letter"
+        )
     if error is None:
         stats = client.stats(queue)
         return f"every dead letter ({'about ' * stats.estimated}{stats.dead:,})"
@@ -129,16 +156,9 @@ def _extent(client: "Client", queue: str, ids: list[int] | None, error: str | No
     return f"{'at least ' * (found == _COUNTED)}{count(found, 'dead letter')} with {error!r}"
 
 
-def _change(
-    call: Callable[..., int],
-    outcome: str,
-    queue: str,
-    ids: list[int] | None,
-    error: str | None,
-    as_json: bool,
+def _report(
+    changed: int, outcome: str, queue: str, ids: list[int] | None, error: str | None, as_json: bool
 ) -> None:
-    with output.progress("Working through the dead letters"):
-        changed = call(queue, ids, error_contains=error)
     sentence = f"{count(changed, 'dead letter')} of {queue} {outcome}."
     output.report(sentence, as_json, queue=queue, **{outcome: changed})
     if ids and changed < len(ids):

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from trunkline.cli.common import CommandError, forget_libpq_variables, printable
+from trunkline.cli.common import CommandError, forget_libpq_variables
+from trunkline.humanize import printable
 
 
 def dev(

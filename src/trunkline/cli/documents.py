@@ -1,4 +1,4 @@
-"""Reading bodies from JSON Lines or a JSON array, in bounded memory and with their text kept."""
+"""Reading bodies from a stream of JSON, in bounded memory and with their text kept."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import msgspec
 from trunkline.cli.common import CommandError
 from trunkline.codec import MAX_BATCH_MESSAGES, MAX_BODY_BYTES
 
-Layout = Literal["lines", "array", "single"]
+Layout = Literal["lines", "array", "values", "single"]
 Record = tuple[int, str]
 """The line where a record starts, and its text."""
 
@@ -69,7 +69,7 @@ def _located(error: json.JSONDecodeError, line: int) -> BadRecord:
 
 
 class Reader:
-    """The records of a stream. With no `layout`, one that starts with [ is an array."""
+    """The records of a stream. With no `layout`, its first line decides."""
 
     def __init__(self, stream: TextIO, layout: Layout | None) -> None:
         self._stream = stream
@@ -79,13 +79,22 @@ class Reader:
         while (first := stream.read(1)) and first in _SPACE:
             self._line += first == "\n"
         self._text = first
+        if layout is None and first == "{":
+            self._text += stream.readline(_LONGEST)
+            if self._text.rstrip(_SPACE) == "{":  # indented, as by jq or an editor
+                layout = "values"
         self._first_line = self._line
         self.layout: Layout = layout or ("array" if first == "[" else "lines")
         self.array_on_one_line = False
 
     def batches(self) -> Iterator[list[msgspec.Raw]]:
         """Checked bodies, as many at a time as suit one call."""
-        records = {"lines": self._lines, "array": self._elements, "single": self._whole}
+        records = {
+            "lines": self._lines,
+            "array": self._elements,
+            "values": self._values,
+            "single": self._whole,
+        }
         batch: list[msgspec.Raw] = []
         size = 0
         try:
@@ -97,7 +106,7 @@ class Reader:
                     batch, size = [], 0
         except BadRecord as error:
             if self.layout == "lines" and line == self._first_line and text in ("[", "{"):
-                hint = "array" if text == "[" else "single"
+                hint = "array" if text == "[" else "values"
                 problem = f"a record takes one line. For JSON that spans lines, use --format {hint}"
                 raise BadRecord(line, problem) from error
             raise
@@ -109,7 +118,9 @@ class Reader:
 
     def _lines(self) -> Iterator[Record]:
         read_line, line = self._stream.readline, self._line
-        text = self._text + read_line(_LONGEST)
+        text = self._text
+        if len(text) < 2:  # the rest of the first line is still to read
+            text += read_line(_LONGEST)
         while text:
             if len(text) >= _LONGEST:
                 yield line, text  # untrimmed, so that it is refused for its size
@@ -117,6 +128,11 @@ class Reader:
                 yield line, record
             text = read_line(_LONGEST)
             line += 1
+
+    def _values(self) -> Iterator[Record]:
+        while self._next_character():
+            line = self._line
+            yield line, self._value()
 
     def _elements(self) -> Iterator[Record]:
         if self._next_character() != "[":

@@ -1,4 +1,4 @@
-"""`trunkline peek` and `trunkline explain`: look at messages without taking them."""
+"""`trunkline peek`, `explain` and `cancel`: live messages, by their ids."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ import typer
 
 from trunkline import humanize
 from trunkline.cli import output
-from trunkline.cli.common import Dsn, Json, QueueName, Status, connect
+from trunkline.cli.common import Dsn, Json, QueueName, Status, Yes, confirm, connect, stop
 
 if TYPE_CHECKING:
     from trunkline.monitor import Monitor
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="StoredMessage")
 
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, max=10_000, help="At most this many.")]
+Limit = Annotated[
+    int, typer.Option("--max-messages", "-n", min=1, max=10_000, help="At most this many.")
+]
 AfterId = Annotated[int, typer.Option(min=0, metavar="ID", help="Start after this id.")]
 
 _STATE_STYLES = {"ready": "green", "leased": "cyan", "blocked": "yellow", "dead": "red"}
@@ -104,3 +106,26 @@ def explain(
             )
     if found.state in ("gone", "unknown"):
         raise typer.Exit(int(Status.NOTHING_THERE))
+
+
+def cancel(
+    queue: QueueName,
+    ids: Annotated[
+        list[int], typer.Argument(metavar="ID...", min=1, max=2**63 - 1, help="The messages' ids.")
+    ],
+    archive: Annotated[bool, typer.Option("--archive", help="Keep them in the archive.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    dsn: Dsn = None,
+) -> None:
+    """Remove live messages, leased or not."""
+    chosen = sorted(set(ids))
+    with connect(dsn) as client:
+        confirm(f"remove {humanize.count(len(chosen), 'message')} from {queue}", yes)
+        cancelled = client.cancel_batch(queue, chosen, archive=archive)
+    sentence = f"Cancelled {humanize.count(len(cancelled), 'message')} of {queue}."
+    output.report(sentence, as_json, queue=queue, cancelled=sorted(cancelled))
+    if missing := len(chosen) - len(cancelled):
+        raise stop(
+            Status.NOTHING_THERE, f"{humanize.count(missing, 'id')} matched no live message."
+        )

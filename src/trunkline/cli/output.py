@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import typer
 
 from trunkline import humanize
-from trunkline.cli.common import CommandError, Status, printable
+from trunkline.cli.common import CommandError, Status
+from trunkline.humanize import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

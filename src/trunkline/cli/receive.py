@@ -3,8 +3,10 @@
 import os
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,13 +19,15 @@ if TYPE_CHECKING:
     from trunkline import Client, Message
 
 _BATCH = 250
+_QUICK = 0.5  # seconds for a pipe's reader to take a batch, under which the next is larger
 _FOLLOW_WAIT = timedelta(minutes=1)
 
 
 def receive(
     queue: QueueName,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, help="At most this many. Default: 1.")
+        int | None,
+        typer.Option("--max-messages", "-n", min=1, help="At most this many. Default: 1."),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Go on until none is ready.")] = False,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until Ctrl-C.")] = False,
@@ -31,6 +35,8 @@ def receive(
         timedelta | None, values.duration_option("Wait this long whenever none is ready.")
     ] = None,
     lease: Annotated[timedelta | None, values.duration_option("Default: the queue's.")] = None,
+    body_contains: Annotated[Any, values.object_option("Only bodies that contain this.")] = None,
+    headers_contain: Annotated[Any, values.object_option("Only headers that contain this.")] = None,
     ack: Annotated[
         bool, typer.Option(help="Remove them. With --no-ack they return when the lease ends.")
     ] = True,
@@ -42,46 +48,65 @@ def receive(
     """Print bodies, one to a line, and ack each once it is written."""
     import socket
 
+    from trunkline.cli.pipes import watching_stdout
+
     most = limit or (sys.maxsize if everything or follow else 1)
     consumer = f"{socket.gethostname()}:{os.getpid()}"
     received = 0
     output.write(b"")  # a closed output fails before any message is taken
     # On a terminal, the messages themselves show the progress.
     bar = output.progress("Receiving", limit, hidden=most == 1 or output.on_terminal())
-    with connect(dsn) as client, bar as advance:
+    with connect(dsn) as client, bar as advance, watching_stdout() as await_reader:
+        size = 1 if await_reader else _BATCH
         while received < most:
             messages: list[Message[Any]] = client.receive(
                 queue,
-                min(_BATCH, most - received),
+                min(size, most - received),
                 lease=lease,
                 wait=_FOLLOW_WAIT if follow else wait or 0,
+                body_contains=body_contains,
+                headers_contain=headers_contain,
                 consumer=consumer,
             )
             if not messages and not follow:
                 break
-            _deliver(client, messages, as_json)
-            if ack and (late := len(messages) - len(client.ack_batch(messages))):
-                output.note(
-                    f"Writing outlasted the lease, so {count(late, 'message')} may also have gone "
-                    "to another consumer. Use a longer --lease."
-                )
+            started = monotonic()
+            _deliver(client, messages, await_reader, ack=ack, as_json=as_json)
+            if await_reader:  # a slow reader must not sit on leases that it has yet to reach
+                quick = monotonic() - started < _QUICK
+                size = min(2 * len(messages) or size, _BATCH) if quick else 1
             received += len(messages)
             advance(received, count(received, "message"))
     if not received:
         raise stop(Status.NOTHING_THERE, f"No message is ready in {queue}.")
 
 
-def _deliver(client: "Client", messages: list["Message[Any]"], as_json: bool) -> None:
-    """Write messages out, to the disk if that is where they go, or else give them back."""
+def _deliver(
+    client: "Client",
+    messages: list["Message[Any]"],
+    await_reader: Callable[[], None] | None,
+    *,
+    ack: bool,
+    as_json: bool,
+) -> None:
+    """Ack the messages that reach the disk or a pipe's reader, and give back the rest."""
     import psycopg
 
+    taken = 0
     try:
-        output.write_json(b"".join(_line(message, as_json) for message in messages))
-        _sync()
-    except BaseException:
+        # A reader takes all that a pipe holds, so `head -1` would swallow a whole batch.
+        for part in [[message] for message in messages] if await_reader else [messages]:
+            output.write_json(b"".join(_line(message, as_json) for message in part))
+            (await_reader or _sync)()
+            taken += len(part)
+    finally:
         with suppress(psycopg.OperationalError):  # then their leases lapse
-            client.release_batch(messages)
-        raise
+            client.release_batch(messages[taken:])
+        if ack and (late := taken - len(client.ack_batch(messages[:taken]))):
+            output.note(
+                f"Writing outlasted the lease, so {count(late, 'message')} may also have gone "
+                "to another consumer. Use a longer --lease."
+            )
 
 
 def _sync() -> None:

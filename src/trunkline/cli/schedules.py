@@ -1,13 +1,13 @@
 """`trunkline schedule`: messages from cron expressions."""
 
+from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from trunkline.cli import output, send
-from trunkline.cli.common import Dsn, Json, QueueName, Status, Yes, confirm, connect, stop
-from trunkline.cli.topics import OfQueue
+from trunkline.cli import output, send, values
+from trunkline.cli.common import Dsn, Json, OfQueue, QueueName, Status, Yes, confirm, connect, stop
 
 app = typer.Typer(no_args_is_help=True, help="Send messages on cron schedules.")
 
@@ -93,11 +93,12 @@ def drop(name: Name, yes: Yes = False, as_json: Json = False, dsn: Dsn = None) -
 def next_ticks(
     cron: Cron,
     time_zone: TimeZone = "UTC",
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="This many.")] = 5,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="This many.")] = 5,
+    after: Annotated[datetime | None, values.time_option("Later than this. Default: now.")] = None,
     as_json: Json = False,
     dsn: Dsn = None,
 ) -> None:
     """Show when an expression would tick."""
     with connect(dsn) as client:
-        ticks = client.next_ticks(cron, time_zone=time_zone, count=limit)
+        ticks = client.next_ticks(cron, time_zone=time_zone, count=count, after=after)
     output.listing(ticks, {"TICK": lambda tick: tick}, empty="It never ticks.", as_json=as_json)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trunkline.cli import output, values
-from trunkline.cli.common import CommandError, Dsn, Json, Status, stop, transaction
+from trunkline.cli.common import CommandError, Dsn, Json, Status, connect, stop, transaction
 from trunkline.humanize import count
 
 if TYPE_CHECKING:
@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 
 Batches = Generator[list["Raw"], None, None]
 
-Headers = Annotated[
-    Any, typer.Option(parser=values.json_object, metavar="JSON", help="A JSON object of headers.")
-]
+Headers = Annotated[Any, values.object_option("A JSON object of headers.")]
 Key = Annotated[str | None, typer.Option(help="Messages with one key go one at a time, in order.")]
 Priority = Annotated[int, typer.Option(min=-2, max=2, help="Higher goes first.")]
 Ttl = Annotated[timedelta | None, values.duration_option("Its time to live.")]
@@ -35,6 +33,7 @@ Ttl = Annotated[timedelta | None, values.duration_option("Its time to live.")]
 class Format(StrEnum):
     lines = "lines"
     array = "array"
+    values = "values"
     single = "single"
 
 
@@ -104,24 +103,27 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
         ] = None,
         layout: Annotated[
             Format | None,
-            typer.Option("--format", help="A message for each line, each element, or all of it."),
+            typer.Option("--format", help="A message for each line, element or value, or all."),
         ] = None,
         encoding: Annotated[
             str, typer.Option(show_default=False, help="The input's encoding. Default: UTF-8.")
         ] = "utf-8-sig",
         headers: Headers = None,
         delay: Annotated[timedelta | None, values.duration_option("Deliver after this.")] = None,
-        at: Annotated[
-            datetime | None,
-            typer.Option(parser=values.instant, metavar="TIME", help="Deliver at this time."),
-        ] = None,
+        deliver_at: Annotated[datetime | None, values.time_option("Deliver at this time.")] = None,
         key: Key = None,
         dedupe: Annotated[str | None, typer.Option(help="A dedupe key for BODY.")] = None,
+        replace: Annotated[
+            bool,
+            typer.Option("--replace", hidden=to_topic, help="Update the holder of the dedupe key."),
+        ] = False,
         priority: Priority = 0,
         ttl: Ttl = None,
         as_json: Json = False,
         dsn: Dsn = None,
     ) -> None:
+        if replace and (to_topic or dedupe is None):
+            raise typer.BadParameter("--replace is for `send` with --dedupe.")
         if body is not None and body != "-":
             if file or layout:
                 raise typer.BadParameter("BODY is one message, and takes no --file or --format.")
@@ -141,11 +143,17 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
             "priority": priority,
             "ttl": ttl,
             "delay": delay,
-            "deliver_at": at,
-            "dedupes": None if dedupe is None else [dedupe],
+            "deliver_at": deliver_at,
         }
         with closing(batches):  # so that the progress bar is gone before an error is shown
-            (_publish if to_topic else _send)(dsn, target, batches, options, as_json)
+            if to_topic:
+                options["dedupes"] = None if dedupe is None else [dedupe]
+                _publish(dsn, target, batches, options, as_json)
+            elif dedupe is None:
+                _send(dsn, target, batches, options, as_json)
+            else:
+                options |= {"dedupe": dedupe, "replace": replace}
+                _send_once(dsn, target, next(batches)[0], options, as_json)
 
     return command
 
@@ -167,6 +175,16 @@ def _send(
     output.report(
         f"Sent {what} to {queue}.", as_json, queue=queue, sent=sent, first_id=first, last_id=last
     )
+
+
+def _send_once(
+    dsn: str | None, queue: str, body: "Raw", options: dict[str, Any], as_json: bool
+) -> None:
+    """The engine does not say whether the message is new, so neither does this."""
+    with connect(dsn) as client:
+        id = client.send(queue, body, **options)
+    sentence = f"Message {id} of {queue} has the dedupe key {options['dedupe']!r}."
+    output.report(sentence, as_json, queue=queue, sent=1, first_id=id, last_id=id)
 
 
 def _publish(

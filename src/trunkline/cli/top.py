@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkline.cli import output, queues, values
+from trunkline.cli import output, overview, values
 from trunkline.cli.common import Dsn, Json, connect, describe
 from trunkline.humanize import age, count
 
@@ -97,13 +97,13 @@ class _View:
         from rich.console import Group
 
         shown = self.queues[:room]
-        rows = ([value(queue) for value in queues.COLUMNS.values()] for queue in shown)
+        rows = ([value(queue) for value in overview.COLUMNS.values()] for queue in shown)
         remarks = [f"And {len(self.queues) - room:,} more."] * (len(self.queues) > room)
         return Group(
             output.cell(self._headline(), "bold"),
             output.cell(f"Trying again: {trouble}" if trouble else "", "red"),
-            output.table(list(queues.COLUMNS), rows),
-            output.cell(" ".join(remarks + queues.remarks(self.queues)), "dim"),
+            output.table(list(overview.COLUMNS), rows),
+            output.cell(" ".join(remarks + overview.remarks(self.queues)), "dim"),
         )
 
     def _headline(self) -> str:

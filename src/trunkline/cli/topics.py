@@ -5,16 +5,13 @@ from typing import Annotated
 import typer
 
 from trunkline.cli import output, send
-from trunkline.cli.common import Dsn, Json, QueueName, Status, Yes, confirm, connect, stop
+from trunkline.cli.common import Dsn, Json, OfQueue, QueueName, Status, Yes, confirm, connect, stop
 
 app = typer.Typer(no_args_is_help=True, help="Bind queues to topics, and publish.")
 
 Pattern = Annotated[
     str,
     typer.Argument(metavar="PATTERN", help="Words and dots. * is one word, and # is any number."),
-]
-OfQueue = Annotated[
-    str | None, typer.Option("--queue", metavar="QUEUE", help="Only those of this queue.")
 ]
 
 

@@ -7,25 +7,17 @@ from typing import Any
 
 import typer
 
-from trunkline.humanize import DURATION_UNITS
+from trunkline.humanize import DURATION_PART, parse_duration
 
 OFF = object()
 """The value of an option that was given as `none`."""
 
-_NUMBER = r"\d+(?:\.\d+)?"
-_PART = re.compile(rf"({_NUMBER})(ms|[dhms])")
-
 
 def duration(text: str) -> timedelta:
-    """One or more parts, as in 1h30m. A bare number is seconds."""
-    spelled = f"{text}s" if re.fullmatch(_NUMBER, text) else text
-    if not spelled or _PART.sub("", spelled):
-        raise typer.BadParameter(f"{text!r} is not a duration. Write 500ms, 30s, 5m, 2h or 7d.")
     try:
-        parts = (float(number) * DURATION_UNITS[unit] for number, unit in _PART.findall(spelled))
-        return sum(parts, timedelta())
-    except OverflowError:
-        raise typer.BadParameter(f"{text!r} is too long.") from None
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def instant(text: str) -> datetime:
@@ -43,7 +35,7 @@ def instant(text: str) -> datetime:
 
 def past_instant(text: str) -> datetime:
     """A time, or a duration that says how long ago."""
-    if not _PART.match(text):
+    if not DURATION_PART.match(text):
         return instant(text)
     try:
         return datetime.now(UTC) - duration(text)
@@ -58,10 +50,11 @@ def whole_number(text: str) -> int:
 
 
 def json_object(text: str) -> dict[str, Any]:
+    """Its values stay text, so that no number is rounded."""
     import msgspec
 
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise typer.BadParameter(f'Write a JSON object, such as {{"a": 1}}. {error}') from None
 
@@ -75,3 +68,11 @@ def or_none(parse: Callable[[str], object]) -> Callable[[str], object]:
 
 def duration_option(help: str) -> Any:
     return typer.Option(parser=duration, metavar="DURATION", help=help)
+
+
+def object_option(help: str) -> Any:
+    return typer.Option(parser=json_object, metavar="JSON", help=help)
+
+
+def time_option(help: str, parse: Callable[[str], datetime] = instant) -> Any:
+    return typer.Option(parser=parse, metavar="TIME", help=help)

@@ -2,13 +2,12 @@
 
 import sys
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkline.cli.common import CommandError, ListenDsn, resolve_dsn
+from trunkline.cli.common import ListenDsn, resolve_dsn
 
 if TYPE_CHECKING:
     from trunkline import Worker
@@ -46,7 +45,7 @@ def worker(
     ] = False,
 ) -> None:
     """Run a Worker's handlers until Ctrl-C or SIGTERM."""
-    from trunkline.cli.logs import log_to_stderr
+    from trunkline.launching.logs import log_to_stderr
     from trunkline.supervisor import serve
 
     if processes or reload:  # only the children import the program, which may set up logging
@@ -61,41 +60,13 @@ def worker(
 
 
 def _prepare(target: str, dsn: str | None, listen_dsn: str | None) -> "Worker":
-    from trunkline.cli.logs import log_to_stderr
+    from trunkline.launching.loading import load_worker
+    from trunkline.launching.logs import log_to_stderr
 
-    app = _load(target)
+    sys.path.insert(0, str(Path.cwd()))
+    app = load_worker(target)
     if dsn is not None or app.dsn is None:
         app.dsn = resolve_dsn(dsn)
     app.listen_dsn = listen_dsn or app.listen_dsn
     log_to_stderr()
     return app
-
-
-def _load(target: str) -> "Worker":
-    """An error in the module's own code keeps its traceback."""
-    from trunkline import Worker
-
-    module_name, _, name = target.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), name)):
-        raise CommandError(f"Name the Worker as MODULE:APP, as in shop.jobs:app. Got {target!r}.")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise
-        hint = " Leave out the .py." if module_name.endswith(".py") else ""
-        raise CommandError(
-            f"There is no module {module_name!r} in {Path.cwd()} or on Python's path.{hint}"
-        ) from None
-
-    app = getattr(module, name, None)
-    if isinstance(app, Worker):
-        return app
-    problem = (
-        f"{target} is of type {type(app).__name__}, and not a Worker."
-        if hasattr(module, name)
-        else f"Module {module_name!r} has no {name!r}."
-    )
-    others = [f"{module_name}:{n}" for n, v in vars(module).items() if isinstance(v, Worker)]
-    raise CommandError(f"{problem} Did you mean {' or '.join(others)}?" if others else problem)

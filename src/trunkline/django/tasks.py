@@ -98,8 +98,11 @@ class TrunklineBackend(BaseTaskBackend):
     def create_queues(self) -> None:
         """Create the queues that are missing, and apply QUEUE_OPTIONS."""
         client = Client(connections[self.database])
-        # A queue may name another as its dead-letter queue, which must then exist already.
-        for queue in sorted(self.declared.values(), key=lambda q: "dead_letter_queue" in q.options):
+        # A queue's dead-letter queue must exist already, and may have one of its own.
+        for name, queue in self.declared.items():
+            storage: Any = {k: v for k, v in queue.options.items() if k == "storage"}
+            client.create_queue(name, **storage)
+        for queue in self.declared.values():
             client.create_queue(queue)
 
     def import_tasks(self) -> None:

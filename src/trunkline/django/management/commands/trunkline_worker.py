@@ -11,10 +11,12 @@ import psycopg
 from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.utils.module_loading import import_string
 
 from trunkline.django.worker import prepare
 from trunkline.errors import InvalidArgument, QueueNotFound, SchemaMissing, TrunklineError
+from trunkline.humanize import parse_duration
+from trunkline.launching.loading import load_worker
+from trunkline.launching.logs import stderr_handler
 from trunkline.supervisor import serve
 from trunkline.worker import Worker
 
@@ -29,7 +31,7 @@ class Command(BaseCommand):
         tasks("--queue", action="append", help="A Tasks queue to run. Repeatable. Default: all.")
         tasks("--no-tasks", action="store_const", const=[], dest="queue", help="Run no tasks.")
         add("--concurrency", type=int, default=4, help="Threads for each Tasks queue. Default: 4.")
-        add("--timeout", type=float, help="Seconds that one run of a task may take.")
+        add("--timeout", type=parse_duration, help="The longest run of a task, as in 30s or 5m.")
         add("--database", default=DEFAULT_DB_ALIAS, choices=tuple(connections), help="Its alias.")
         add("--listen-dsn", help="The server's own address, when DATABASES leads to a pooler.")
         add("--processes", type=int, help="Supervise this many processes.")
@@ -63,7 +65,7 @@ class Command(BaseCommand):
 def _log_to_stderr(verbosity: int) -> None:
     logger = logging.getLogger("trunkline")
     if not logger.hasHandlers():  # LOGGING says nothing of it
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(stderr_handler())
         logger.setLevel(logging.INFO if verbosity else logging.WARNING)
 
 
@@ -71,12 +73,7 @@ def _load(target: str | None, verbosity: int, listen_dsn: str | None, **options:
     if not apps.ready:  # in a supervised process
         django.setup()
         _log_to_stderr(verbosity)
-    try:
-        app = import_string(target.replace(":", ".")) if target else Worker()
-    except ImportError as error:
-        raise InvalidArgument(f"Cannot load {target}: {error}") from error
-    if not isinstance(app, Worker):
-        raise InvalidArgument(f"{target} is of type {type(app).__name__}, and not a Worker.")
+    app = load_worker(target) if target else Worker()
     app.listen_dsn = listen_dsn or os.environ.get("TRUNKLINE_LISTEN_DSN") or app.listen_dsn
     if not prepare(app, **options).queues:
         raise InvalidArgument(

@@ -1,11 +1,11 @@
-"""`trunkline replay`: send a range of the archive again."""
+"""`trunkline archived` and `trunkline replay`: list a range of the archive, or send it again."""
 
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 
-from trunkline.cli import output, values
+from trunkline.cli import messages, output, values
 from trunkline.cli.common import (
     Dsn,
     Json,
@@ -17,37 +17,65 @@ from trunkline.cli.common import (
     stop,
     transaction,
 )
-from trunkline.cli.messages import AfterId
 from trunkline.humanize import count
 
 _STRIDE = 10_000  # ids between two steps of the progress bar
 
+UpToId = Annotated[int | None, typer.Option(min=0, metavar="ID", help="End with this id.")]
+Since = Annotated[
+    datetime | None,
+    values.time_option("Archived at or after this time, or this long ago.", values.past_instant),
+]
+Until = Annotated[
+    datetime | None,
+    values.time_option("Archived before this time, or this long ago.", values.past_instant),
+]
 
-def _time_option(help: str) -> Any:
-    return typer.Option(parser=values.past_instant, metavar="TIME", help=help)
+
+def archived(
+    queue: QueueName,
+    limit: messages.Limit = 20,
+    after_id: messages.AfterId = 0,
+    up_to_id: UpToId = None,
+    since: Since = None,
+    until: Until = None,
+    as_json: Json = False,
+    dsn: Dsn = None,
+) -> None:
+    """List archived messages."""
+    with connect(dsn) as client:
+        page = client.archived(
+            queue, after_id=after_id, max_messages=limit, since=since, until=until
+        )
+    messages.print_page(
+        [message for message in page if up_to_id is None or message.id <= up_to_id],
+        limit,
+        {
+            ">ATTEMPTS": lambda m: m.attempt,
+            ">ARCHIVED": lambda m: f"{messages.age(m.archived_at)} ago",
+            "~KEY": lambda m: m.key,
+        },
+        hidden=False,
+        empty=f"There are no archived messages to show in {queue}.",
+        as_json=as_json,
+    )
 
 
 def replay(
     queue: QueueName,
-    to: Annotated[
+    target: Annotated[
         str | None, typer.Option(metavar="QUEUE", help="Where the copies go. Default: QUEUE.")
     ] = None,
-    after_id: AfterId = 0,
-    up_to_id: Annotated[
-        int | None, typer.Option(min=0, metavar="ID", help="End with this id.")
-    ] = None,
-    since: Annotated[
-        datetime | None, _time_option("Archived at or after this time, or this long ago.")
-    ] = None,
-    until: Annotated[
-        datetime | None, _time_option("Archived before this time, or this long ago.")
-    ] = None,
+    after_id: messages.AfterId = 0,
+    up_to_id: UpToId = None,
+    since: Since = None,
+    until: Until = None,
     yes: Yes = False,
     as_json: Json = False,
     dsn: Dsn = None,
 ) -> None:
     """Send archived messages again, all or nothing."""
-    target = queue if to is None else to
+    target = queue if target is None else target
     times: dict[str, Any] = {"since": since, "until": until}
     with connect(dsn) as client:
         client.describe_queue(target)

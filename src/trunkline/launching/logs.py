@@ -2,7 +2,7 @@
 
 import logging
 
-from trunkline.cli.common import printable
+from trunkline.humanize import printable
 
 
 class _SafeFormatter(logging.Formatter):
@@ -12,8 +12,12 @@ class _SafeFormatter(logging.Formatter):
         return "\n    ".join(map(printable, super().format(record).split("\n")))
 
 
-def log_to_stderr() -> None:
-    """Show INFO and above, unless the program has set up logging for itself."""
+def stderr_handler() -> logging.Handler:
     handler = logging.StreamHandler()
     handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    return handler
+
+
+def log_to_stderr() -> None:
+    """Show INFO and above, unless the program has set up logging for itself."""
+    logging.basicConfig(level=logging.INFO, handlers=[stderr_handler()])

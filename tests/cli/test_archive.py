@@ -1,10 +1,10 @@
-"""`trunkline replay`."""
+"""`trunkline archived` and `trunkline replay`."""
 
-from trunkline.cli import replay
+from trunkline.cli import archive
 
 
 def test_replay(run, client, monkeypatch):
-    monkeypatch.setattr(replay, "_STRIDE", 2)
+    monkeypatch.setattr(archive, "_STRIDE", 2)
     client.create_queue("copies")
     client.send_batch("q", range(1, 10))
     client.ack_batch([m for m in client.receive("q", 9) if m.id not in (3, 4, 5)], archive=True)
@@ -12,7 +12,11 @@ def test_replay(run, client, monkeypatch):
     assert run("replay", "q").returncode == 5
     assert run("replay", "q", "--yes", "--until", "1h").returncode == 3
     bounds = ["--after-id", "1", "--up-to-id", "8", "--since", "1h"]
-    assert run("replay", "q", "--to", "copies", "--yes", "--json", *bounds).json["replayed"] == 4
+    assert [m["id"] for m in run("archived", "q", "--json", *bounds).json] == [2, 6, 7, 8]
+    assert "--after-id 2" in run("archived", "q", "-n", 2).stderr
+    assert (
+        run("replay", "q", "--target", "copies", "--yes", "--json", *bounds).json["replayed"] == 4
+    )
     assert [message.body for message in client.peek("copies")] == [2, 6, 7, 8]
     assert run("replay", "q", "--yes").stdout == "Replayed 6 messages from q to q.\n"
     assert [message.body for message in client.peek("q", after_id=9)] == [1, 2, 6, 7, 8, 9]

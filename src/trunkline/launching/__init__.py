@@ -1,0 +1,1 @@
+"""What the commands that keep running share, Django's among them."""
