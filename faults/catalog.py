@@ -1,7 +1,7 @@
 """Every fault by its name, and a run of some of them on servers of its own."""
 
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from faults.kinds import callers, network, processes, servers
@@ -31,6 +31,7 @@ _NEEDS = {
 KINDS = [*_ANYWHERE, *_ON_SITE]
 
 
+@cache
 def impossible() -> dict[str, str]:
     """The kinds that this machine cannot run, and why."""
     reasons = obstacles()

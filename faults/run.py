@@ -130,6 +130,8 @@ def _recover(scene: Scene, client: Client, patience: float) -> None:
         return shipment.last_ids[stream]
 
     def passed(stream: Stream, id: int) -> bool:
+        if scene.crew.failures():
+            raise NoRecovery("a process failed")
         return all(oldest.id > id for oldest in client.peek(stream.name, max_messages=1))
 
     try:

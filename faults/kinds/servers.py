@@ -46,7 +46,7 @@ def kill_backend(site: Site, scene: Scene) -> None:
 def crash(site: Site, scene: Scene) -> None:
     site.servers.primary.stop("immediate")
     scene.hold(0.5)
-    site.servers.start(site.servers.primary)
+    site.servers.primary.start()
 
 
 def promote_standby(site: Site, scene: Scene) -> Repair:
@@ -96,8 +96,7 @@ def full_disk(site: Site, scene: Scene) -> None:
     try:
         site.servers.ask("checkpoint")
     except OUTAGE:  # it has given up, or is about to
-        primary.stop("immediate")
-        site.servers.start(primary)
+        primary.restart("immediate")
 
 
 def _move_clock(site: Site, scene: Scene, seconds: int) -> None:

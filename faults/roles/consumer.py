@@ -16,6 +16,7 @@ _SHORT_LEASE = 0.02
 
 def _step(part: Part, connection: Connection) -> None:
     history, style = part.history, part.rng.random()
+    messages: Messages = []
     if style < 0.3:
         began_at = monotonic()
         with suppress(psycopg.errors.SerializationFailure), connection.transaction():

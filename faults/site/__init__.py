@@ -48,8 +48,9 @@ def open_site(needs: Collection[str]) -> Iterator[Site]:
         if "disk" in needs:
             disks = {home: stack.enter_context(disk.mounted(home)) for home in homes}
         server_clock = Clock(root / "clock")
-        environment = server_clock.environment() if "clock" in needs else {}
-        servers = stack.enter_context(closing(Servers(homes, environment)))
+        servers = stack.enter_context(
+            closing(Servers(homes, server_clock if "clock" in needs else None))
+        )
         servers.create()
         network = stack.enter_context(closing(Network(servers.ports)))
         yield Site(servers, network, server_clock, disks)

@@ -1,5 +1,6 @@
 """A clock for the servers alone, through libfaketime. The machine's own is never touched."""
 
+import shlex
 from pathlib import Path
 
 
@@ -19,14 +20,25 @@ class Clock:
         self._offset = 0
         self.move(0)
 
-    def environment(self) -> dict[str, str]:
-        """With no cache, every process of a server sees a change at the same moment."""
-        return {
-            "LD_PRELOAD": str(_library()),
-            "FAKETIME_TIMESTAMP_FILE": str(self._file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        }
+    def programs(self, bin_dir: Path) -> Path:
+        """A stand-in for `bin_dir`, whose `postgres` runs on this clock."""
+        stand_in = self._file.with_name("bin")
+        if not stand_in.exists():
+            stand_in.mkdir()
+            stand_in.chmod(0o755)
+            for program in bin_dir.iterdir():
+                if program.name != "postgres":
+                    (stand_in / program.name).symlink_to(program)
+            command = [
+                f"LD_PRELOAD={_library()}",
+                f"FAKETIME_TIMESTAMP_FILE={self._file}",
+                "FAKETIME_NO_CACHE=1",  # so that all its processes see a change at one moment
+                "FAKETIME_DONT_FAKE_MONOTONIC=1",
+                str(bin_dir / "postgres"),
+            ]
+            (stand_in / "postgres").write_text(f'#!/bin/sh\nexec env {shlex.join(command)} "$@"\n')
+            (stand_in / "postgres").chmod(0o755)
+        return stand_in
 
     def move(self, seconds: int) -> None:
         self._offset += seconds

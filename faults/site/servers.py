@@ -1,17 +1,16 @@
 """A primary, and perhaps a synchronous standby that can take its place."""
 
-import os
 import secrets
 import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 
 from faults.patience import wait_for
+from faults.site.clock import Clock
 from trunkline import schema
 from trunkline.local import LocalPostgres, account
 from trunkline.local.datadir import HOST, DataDirectory
@@ -28,10 +27,19 @@ _SETTINGS = {
 }
 
 
+class _Node(LocalPostgres):
+    def __init__(self, home: Path, clock: Clock | None) -> None:
+        super().__init__(home / "data", settings=_SETTINGS)
+        self._clock = clock
+
+    @property
+    def bin_dir(self) -> Path:
+        return self._clock.programs(super().bin_dir) if self._clock else super().bin_dir
+
+
 class Servers:
-    def __init__(self, homes: list[Path], environment: dict[str, str]) -> None:
-        self._nodes = [LocalPostgres(home / "data", settings=_SETTINGS) for home in homes]
-        self._environment = environment
+    def __init__(self, homes: list[Path], clock: Clock | None) -> None:
+        self._nodes = [_Node(home, clock) for home in homes]
         self._password = secrets.token_hex(16)
         self._superuser = ""
         self.ports: list[int] = []
@@ -52,15 +60,15 @@ class Servers:
             target_session_attrs="read-write",
         )
 
-    def ask(self, query: str, node: LocalPostgres | None = None) -> list[Any]:
-        """Run a query as the superuser, by default on the primary. Returns its first column."""
-        port = (node or self.primary).port
+    def ask(self, query: str) -> list[Any]:
+        """Run a query as the superuser, on the primary. Returns its first column."""
+        port = self.primary.port
         with psycopg.connect(self._superuser, port=port, autocommit=True) as connection:
             cursor = connection.execute(query)
             return [row[0] for row in cursor] if cursor.description else []
 
     def create(self) -> None:
-        self.start(self.primary)
+        self.primary.start()
         self._superuser = self.primary.dsn
         self.ask(f"create role {ROLE} login password '{self._password}'")
         self.ask(f"create database {ROLE} owner {ROLE}")
@@ -68,10 +76,6 @@ class Servers:
         if self._nodes[1:]:
             self.build_standby()
         self.ports = [node.port for node in self._nodes]
-
-    def start(self, node: LocalPostgres) -> None:
-        with patch.dict(os.environ, self._environment):
-            node.start()
 
     def build_standby(self) -> None:
         """Make the other node a fresh copy of the primary, and have commits wait for it."""
@@ -88,7 +92,7 @@ class Servers:
         options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
         command = [self.primary.bin_dir / "pg_basebackup", "-d", source, "-D", directory.cluster]
         subprocess.run([*map(str, command), *options], check=True, **account.process_options())
-        self.start(standby)
+        standby.start()
         self.ask("alter system set synchronous_standby_names = '*'")
         self.ask("select pg_reload_conf()")
         self.wait_for_standby()

@@ -1,0 +1,57 @@
+"""The checker can fail: each engine here is broken on purpose, and a run must say how."""
+
+import pytest
+
+from faults.kinds.callers import long_sender
+from faults.receiving import receive, settle
+from faults.report import report
+from faults.run import Options, run
+from faults.workload import LEASE
+from tests.support import ids, wait_for
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture
+def replace_body(sql):
+    def replace(function, body):
+        """Fails if the engine no longer has exactly one PL/pgSQL function of that name."""
+        head = sql.value(
+            "select split_part(pg_get_functiondef(%s::regproc), 'AS $function$', 1)", function
+        )
+        assert "LANGUAGE plpgsql" in head
+        sql.run(f"{head} as $$ begin {body} end $$")
+
+    return replace
+
+
+def ack_late(scene):
+    """As the run's own consumer does now and then."""
+
+    def overtaken():
+        late = receive(scene.history, connection, 0)
+        again = receive(scene.history, connection, LEASE)
+        with connection.transaction():
+            settle(scene.history, connection, late)
+        return set(ids(late)) & set(ids(again))
+
+    with scene.connect() as connection:
+        wait_for(overtaken, timeout=120)
+
+
+def violations(dsn, directory, fault, **options):
+    """A run ends at the first violation that it notices."""
+    result = run(dsn, {"fault": fault}, directory, Options(**options))
+    print(report(result))
+    return set(result.verdict.violations)
+
+
+def test_an_ack_that_ignores_the_receipt(dsn, tmp_path, replace_body):
+    replace_body("trunkline.ack_batch", "return query select trunkline.cancel_batch(queue, ids);")
+    assert violations(dsn, tmp_path, ack_late, faults=3) == {"stale ack"}
+
+
+def test_a_floor_that_ignores_open_transactions(dsn, tmp_path, replace_body):
+    replace_body("trunkline._lowered", "return;")
+    found = violations(dsn, tmp_path, long_sender, faults=20, patience=3)
+    assert found & {"stranded", "lost"}
