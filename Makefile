@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: help demo test lint bench soak
+.PHONY: help demo test lint bench soak faults
 
 help:
 	@echo "make demo    watch the queue work, on a throwaway PostgreSQL"
@@ -10,6 +10,7 @@ help:
 	@echo "make lint    check style and types"
 	@echo "make bench   measure Trunkline beside its peers; ARGS go to the benchmarks"
 	@echo "make soak    run Trunkline and PGMQ for 30 minutes, with a snapshot held for 15"
+	@echo "make faults  check the contract under faults; ARGS=--help lists them"
 
 demo: .venv/installed-local
 	@$(BIN)/trunkline demo $(ARGS)
@@ -27,6 +28,9 @@ bench: .venv/installed-bench
 
 soak: .venv/installed-bench
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+faults: .venv/installed-local
+	$(BIN)/python -m faults $(ARGS)
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
