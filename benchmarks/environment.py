@@ -15,7 +15,7 @@ from benchmarks.database import SETTINGS
 
 def describe(dsn: str, names: Sequence[str]) -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
-    versions = (contenders.create(name, dsn).version() for name in names)
+    versions = (_version(name, dsn) for name in names)
     return {
         "Date": datetime.date.today().isoformat(),
         "Machine": f"{_processor()}, {os.cpu_count()} cores, {memory:.0f} GB, {platform.system()}",
@@ -23,6 +23,13 @@ def describe(dsn: str, names: Sequence[str]) -> dict[str, str]:
         "Python": f"{platform.python_version()}, on uvloop",
         "Versions": ", ".join(dict.fromkeys(versions)),
     }
+
+
+def _version(name: str, dsn: str) -> str:
+    try:
+        return contenders.create(name, dsn).version()
+    except Exception:  # its runs will fail too, and say why
+        return f"{name} (not installed)"
 
 
 def _processor() -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 Figures = dict[str, float]  # by row label
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     """One measurement, made in a fresh database and a fresh process.
 
@@ -18,6 +18,7 @@ class Run:
     contender: str
     measure: Callable[[Any, float], Awaitable[Figures]]
     once: bool = False  # in the first round only
+    column: str | None = None  # a heading of its own, in place of its product's
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Row:
     ratio: float | None = None  # Trunkline must be this many times as good as the best peer
     bound: float | None = None  # or, its own figure must be at least this good
     of_ceiling: float | None = None  # reaching this share of the ceiling also meets the ratio
+
+    @classmethod
+    def timed(cls, label: str, **target: float) -> Self:
+        return cls(label, "ms", lower_is_better=True, **target)
 
 
 @dataclass(frozen=True)

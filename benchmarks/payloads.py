@@ -11,7 +11,7 @@ import msgspec
 
 Body = dict[str, Any]
 
-SIZES = {"20 B": 20, "250 B": 250, "2 kB": 2_000, "100 kB": 100_000}
+SIZES = {"20 B": 20, "250 B": 250, "2 kB": 2_000, "100 kB": 100_000, "1 MiB": 2**20}
 TYPICAL = SIZES["250 B"]
 
 _EVENTS = ["order.placed", "order.paid", "order.shipped", "order.refunded", "invoice.due"]
@@ -56,9 +56,9 @@ def stream(size: int = TYPICAL) -> Iterator[Body]:
     return itertools.cycle(pool(size))
 
 
-def batches(count: int, batch: int) -> list[list[Body]]:
-    """`count` typical bodies, in lists of at most `batch`."""
-    bodies = stream()
+def batches(count: int, batch: int, size: int = TYPICAL) -> list[list[Body]]:
+    """`count` bodies, in lists of at most `batch`."""
+    bodies = stream(size)
     return [
         list(itertools.islice(bodies, min(batch, count - start)))
         for start in range(0, count, batch)

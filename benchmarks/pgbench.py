@@ -1,6 +1,7 @@
 """Drive SQL from pgbench, whose own cost is too small to hide the server's."""
 
 import re
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -9,23 +10,34 @@ from benchmarks.database import VERSION
 from trunkline.local.binaries import find_bin_dir
 
 
-def turns_per_second(
-    dsn: str, script: str, variables: Mapping[str, str], connections: int, seconds: float
-) -> float:
-    """Run a script over and over as prepared statements, each of which commits by itself."""
+def run(
+    dsn: str, script: str, variables: Mapping[str, str], connections: int, *options: str
+) -> tuple[int, float]:
+    """Repeat a script as prepared statements. Return the turns made, and how many a second.
+
+    With `--progress=1` among pgbench's `options`, the rate leaves out the first second.
+    """
     with tempfile.NamedTemporaryFile("w") as file:
         file.write(script)
         file.flush()
-        output = subprocess.run(
+        done = subprocess.run(
             [
                 find_bin_dir(VERSION) / "pgbench",
                 *("--no-vacuum", "--protocol=prepared", f"--file={file.name}"),
-                *(f"--client={connections}", f"--time={max(1, round(seconds))}"),
+                *(f"--client={connections}", *options),
                 *(f"--define={name}={value}" for name, value in variables.items()),
                 dsn,
             ],
-            stdout=subprocess.PIPE,
+            capture_output=True,
             text=True,
-            check=True,
-        ).stdout
-    return float(re.findall(r"^tps = ([\d.]+)", output, re.MULTILINE)[0])
+        )
+    if done.returncode:
+        raise RuntimeError(f"pgbench failed: {done.stderr}")
+    [made] = re.findall(r"actually processed: (\d+)", done.stdout)
+    warm = re.findall(r"^progress: [\d.]+ s, ([\d.]+) tps", done.stderr, re.MULTILINE)[1:]
+    rates = warm or re.findall(r"^tps = ([\d.]+)", done.stdout, re.MULTILINE)
+    return int(made), statistics.fmean(map(float, rates))
+
+
+def lasting(seconds: float) -> str:
+    return f"--time={max(1, round(seconds))}"

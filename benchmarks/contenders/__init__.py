@@ -14,6 +14,7 @@ PRODUCTS = {
     "moto": "moto",
     "ministack": "MiniStack",
     "ceiling": "Ceiling",
+    "table": "Bare table",
 }
 
 # Imported on demand, so that a run's process holds no other contender's code.
@@ -34,6 +35,7 @@ _CLASSES = {
     "ministack:small": "sqs:SmallMiniStack",
     "ceiling": "ceiling:Ceiling",
     "ceiling:driver": "ceiling:BareDriver",
+    "table": "table:Table",
 }
 
 

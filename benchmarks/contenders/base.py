@@ -62,6 +62,14 @@ class Contender(ABC):
         """Newest first, so that a worker's last messages are found before the dead rows."""
         return f"{self.unfinished_sql} order by {self.newest_first} limit 1"
 
+    async def time_emptied(self, watcher: psycopg.AsyncConnection[Any]) -> float:
+        """When the first query to find nothing began: its own cost is not the worker's."""
+        while True:
+            await asyncio.sleep(POLL)
+            asked = time.perf_counter()
+            if not await (await watcher.execute(self.newest_unfinished_sql)).fetchone():
+                return asked
+
 
 class PythonContender(Contender):
     """Does each job the same way for every library, given its client and its worker."""
@@ -87,8 +95,8 @@ class PythonContender(Contender):
     def body_of(self, job: Any) -> Body:
         return job.body
 
-    async def load(self, count: int, batch: int) -> float:
-        batches = payloads.batches(count, batch)
+    async def load(self, count: int, batch: int, size: int = payloads.TYPICAL) -> float:
+        batches = payloads.batches(count, batch, size)
         async with self.connected():
             started = time.perf_counter()
             for bodies in batches:
@@ -138,14 +146,6 @@ class PythonContender(Contender):
             stop.set()
         return stamps
 
-    async def time_emptied(self, watcher: psycopg.AsyncConnection[Any]) -> float:
-        """When the first query to find nothing began: its own cost is not the worker's."""
-        while True:
-            await asyncio.sleep(POLL)
-            asked = time.perf_counter()
-            if not await (await watcher.execute(self.newest_unfinished_sql)).fetchone():
-                return asked
-
 
 class ClientContender(PythonContender):
     """One whose client also receives and acknowledges by hand."""
@@ -161,6 +161,12 @@ class ClientContender(PythonContender):
 
     @abstractmethod
     async def ack_batch(self, messages: list[Any]) -> None: ...
+
+    @abstractmethod
+    async def purge(self) -> None: ...
+
+    @abstractmethod
+    async def statistics(self) -> None: ...
 
     @abstractmethod
     def ids_of(self, messages: list[Any]) -> list[int]: ...
@@ -197,6 +203,10 @@ class HandlerContender(PythonContender):
 
     @abstractmethod
     async def work_plain(self, handler: Callable[[Any], None], stop: asyncio.Event) -> None: ...
+
+    @abstractmethod
+    async def work_in_batches(self, handler: Handler, stop: asyncio.Event) -> None:
+        """The handler takes a list of up to 1,000 jobs."""
 
     @abstractmethod
     async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:

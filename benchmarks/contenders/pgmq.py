@@ -74,6 +74,12 @@ class Pgmq(FeatureContender, HandlerContender):
     async def ack_batch(self, messages: list[Message]) -> None:
         await self.client.delete_batch(QUEUE, self.ids_of(messages), conn=self.conn)
 
+    async def purge(self) -> None:
+        await self.client.purge(QUEUE, conn=self.conn)
+
+    async def statistics(self) -> None:
+        await self.client.metrics(QUEUE, conn=self.conn)
+
     async def send_keyed(self, bodies: list[Body], keys: list[str]) -> None:
         headers = [{"x-pgmq-group": key} for key in keys]
         await self.client.create_fifo_index(QUEUE)
@@ -115,6 +121,12 @@ class Pgmq(FeatureContender, HandlerContender):
         async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
             for msg_id, message in rows:
                 handler(Job(msg_id, message))
+
+        await self._loops(handle, stop)
+
+    async def work_in_batches(self, handler: Handler, stop: asyncio.Event) -> None:
+        async def handle(rows: Rows, conn: asyncpg.Connection) -> None:
+            await handler([Job(msg_id, message) for msg_id, message in rows])
 
         await self._loops(handle, stop)
 

@@ -57,6 +57,12 @@ class Trunkline(FeatureContender, HandlerContender):
     async def ack_batch(self, messages: list[Message]) -> None:
         await self.client.ack_batch(messages)
 
+    async def purge(self) -> None:
+        await self.client.purge(QUEUE)
+
+    async def statistics(self) -> None:
+        await self.client.stats(QUEUE)
+
     async def send_keyed(self, bodies: list[Body], keys: list[str]) -> None:
         await self.client.send_batch(QUEUE, bodies, keys=keys)
 
@@ -89,6 +95,11 @@ class Trunkline(FeatureContender, HandlerContender):
 
     async def work_plain(self, handler: Callable[[Any], None], stop: asyncio.Event) -> None:
         await self._run(QUEUE, handler, stop, CONCURRENCY)
+
+    async def work_in_batches(self, handler: Handler, stop: asyncio.Event) -> None:
+        app = Worker(self.dsn)
+        app.batch_handler(QUEUE, max_size=1_000, concurrency=4)(handler)
+        await run_until(stop, app.run(), app.stop)
 
     async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:
         await self._run(Queue(QUEUE, kind), handler, stop, CONCURRENCY)

@@ -30,6 +30,8 @@ class Bar(NamedTuple):
 
 def draw(results: list[Result], path: Path) -> None:
     panels = [panel for result in results for panel in _panels(result)]
+    if not panels:
+        return
     heights = [len(bars) for _, bars in panels]
     inches = BAR_INCHES * sum(height + TITLE_BARS for height in heights)
     with matplotlib.rc_context(STYLE):
@@ -42,9 +44,10 @@ def draw(results: list[Result], path: Path) -> None:
 
 def _panels(result: Result) -> list[tuple[str, list[Bar]]]:
     """A few rows get a panel each, with a bar for each product. Many get a bar each."""
-    if len(result.rows) > 2:
-        return [(result.title, [_row_bar(row) for row in result.rows])]
-    return [(f"{result.title}: {row.row.label}", _product_bars(row)) for row in result.rows]
+    rows = [row for row in result.rows if OURS in row.medians]
+    if len(rows) > 2:
+        return [(result.title, [_row_bar(row) for row in rows])]
+    return [(f"{result.title}: {row.row.label}", _product_bars(row)) for row in rows]
 
 
 def _product_bars(row: RowResult) -> list[Bar]:

@@ -1,7 +1,12 @@
-"""The scenarios, in the order they run and are reported. Each module defines a SCENARIO."""
+"""The scenarios, in the order they run and are reported. Earlier ones get later rounds first."""
 
 from benchmarks.scenarios import (
+    business,
+    calls,
+    commands,
+    connections,
     cycle,
+    depth,
     drain,
     drivers,
     facade,
@@ -11,26 +16,43 @@ from benchmarks.scenarios import (
     handlers,
     memory,
     monitoring,
+    pages,
     scale,
     send,
+    sizes,
     sqs,
+    sqs_actions,
     wake,
+    writes,
 )
 
-SCENARIOS = {
+TARGETS = {
     "drain": drain.SCENARIO,
-    "handlers": handlers.SCENARIO,
     "send": send.SCENARIO,
     "cycle": cycle.SCENARIO,
-    "flat": flat.SCENARIO,
     "wake": wake.SCENARIO,
-    "drivers": drivers.SCENARIO,
-    "features": features.SCENARIO,
-    "scale": scale.SCENARIO,
     "facade": facade.SCENARIO,
-    "facade-flat": flat.FACADE_SCENARIO,
+    "drivers": drivers.SCENARIO,
+    "handlers": handlers.SCENARIO,
+    "features": features.SCENARIO,
     "functions": functions.SCENARIO,
+    "scale": scale.SCENARIO,
     "sqs": sqs.SCENARIO,
+    "flat": flat.SCENARIO,
+    "facade-flat": flat.FACADE_SCENARIO,
     "memory": memory.SCENARIO,
     "monitoring": monitoring.SCENARIO,
 }
+SWEEP = {
+    "business": business.SCENARIO,
+    "writes": writes.SCENARIO,
+    "sizes": sizes.SCENARIO,
+    "depth": depth.SCENARIO,
+    "connections": connections.SCENARIO,
+    "sql": calls.SQL_SCENARIO,
+    "clients": calls.CLIENTS_SCENARIO,
+    "commands": commands.SCENARIO,
+    "sqs-actions": sqs_actions.SCENARIO,
+    "pages": pages.SCENARIO,
+}
+SCENARIOS = TARGETS | SWEEP

@@ -17,6 +17,7 @@ BACKLOGS = {
     "awa": 20_000,
     "procrastinate": 1_500,
 }
+CLOSEST = ["trunkline", "graphile", "pgmq"]  # the others are too far behind to need more rounds
 
 
 async def preload(contender: Contender, count: int) -> None:
@@ -36,6 +37,9 @@ SCENARIO = Scenario(
     title="Drain a backlog with one worker process",
     note="Timed from the worker's start until the database shows every message acknowledged. "
     "PGMQ has no worker, so its figure is a hand-batched loop on asyncpg.",
-    runs=[Run(name, partial(measure, backlog)) for name, backlog in BACKLOGS.items()],
+    runs=[
+        Run(name, partial(measure, backlog), once=name not in CLOSEST)
+        for name, backlog in BACKLOGS.items()
+    ],
     rows=[ROW],
 )

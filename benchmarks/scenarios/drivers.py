@@ -1,6 +1,5 @@
 """A single send through each driver, beside a plain INSERT through the same one."""
 
-import os
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,17 +9,16 @@ from typing import Any
 
 import msgspec
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
-from benchmarks import payloads
+from benchmarks import payloads, sources
 from benchmarks.contenders.base import QUEUE, Contender
+from benchmarks.contenders.table import Table
 from benchmarks.model import Figures, Row, Run, Scenario, check_count
 from trunkline import AsyncClient, Client
 
 SPELLS = 9
 CALLS = 100
 BODY = payloads.pool()[0]
-TABLE = "create table plain (id bigserial primary key, at timestamptz default now(), body json)"
 INSERT = "insert into plain (body) values (cast({} as json)) returning id"
 
 # A driver yields two functions, each of which makes one transaction: the INSERT, and the send.
@@ -78,42 +76,37 @@ async def on_asyncpg(dsn: str) -> Pair:
 
 @asynccontextmanager
 async def on_sqlalchemy(dsn: str) -> Pair:
-    from sqlalchemy import create_engine, orm, text
+    from sqlalchemy import orm, text
 
     query = text(INSERT.format(":body"))
-    with orm.Session(create_engine(dsn.replace(":", "+psycopg:", 1))) as session:
-        yield _blocking(session.begin, session, lambda: session.scalar(query, {"body": _text()}))
+    async with sources.sqlalchemy_engine(dsn) as engine:
+        with orm.Session(engine) as session:
+            yield _blocking(
+                session.begin, session, lambda: session.scalar(query, {"body": _text()})
+            )
 
 
 @asynccontextmanager
 async def on_async_sqlalchemy(dsn: str) -> Pair:
     from sqlalchemy import text
-    from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+    from sqlalchemy.ext.asyncio import AsyncSession
 
     query = text(INSERT.format(":body"))
-    engine = create_async_engine(dsn.replace(":", "+asyncpg:", 1))
-    async with AsyncSession(engine) as session:
+    async with sources.async_sqlalchemy_engine(dsn) as engine, AsyncSession(engine) as session:
         yield _awaiting(session.begin, session, lambda: session.scalar(query, {"body": _text()}))
-    await engine.dispose()
 
 
 @asynccontextmanager
 async def on_django(dsn: str) -> Pair:
-    from django.conf import settings
-    from django.db import connection, transaction
-
-    os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # nothing else runs in this event loop
-    options = conninfo_to_dict(dsn)
-    database = {"ENGINE": "django.db.backends.postgresql", "NAME": options.pop("dbname")}
-    settings.configure(DATABASES={"default": {**database, "OPTIONS": options}})
+    from django.db import transaction
 
     def insert() -> None:
         with connection.cursor() as cursor:
             cursor.execute(INSERT.format("%s"), [_text()])
             cursor.fetchone()
 
-    yield _blocking(transaction.atomic, connection, insert)
-    connection.close()
+    async with sources.django_connection(dsn) as connection:
+        yield _blocking(transaction.atomic, connection, insert)
 
 
 DRIVERS = {
@@ -134,8 +127,7 @@ async def _seconds(turn: Turn, calls: int) -> float:
 
 
 async def measure(driver: str, contender: Contender, scale: float) -> Figures:
-    with psycopg.connect(contender.dsn) as conn:
-        conn.execute(TABLE)
+    await Table(contender.dsn).install()
     calls = round(CALLS * scale)
     async with DRIVERS[driver](contender.dsn) as (insert, send):
         shares = [

@@ -5,11 +5,10 @@ from functools import partial
 
 import psycopg
 
-from benchmarks import payloads
+from benchmarks import payloads, pgbench
 from benchmarks.contenders.base import QUEUE, Contender
 from benchmarks.cycling import describe
 from benchmarks.model import Figures, Row, Run, Scenario, check_count
-from benchmarks.pgbench import turns_per_second
 
 CONNECTIONS = 4
 SECONDS = {1: 4, 100: 30}
@@ -36,8 +35,8 @@ async def measure(batch: int, contender: Contender, scale: float) -> Figures:
     bodies = [json.dumps(body) for body in payloads.pool()[:batch]]
     literal = bodies[0] if batch == 1 else "{" + ",".join(map(json.dumps, bodies)) + "}"
     variables = {"bodies": literal, "batch": str(batch)}
-    seconds = SECONDS[batch] * scale
-    turns = turns_per_second(contender.dsn, SCRIPTS[batch], variables, CONNECTIONS, seconds)
+    length = pgbench.lasting(SECONDS[batch] * scale)
+    _, turns = pgbench.run(contender.dsn, SCRIPTS[batch], variables, CONNECTIONS, length)
     with psycopg.connect(contender.dsn) as conn:
         [(sent, left, read)] = conn.execute(
             f"select total_messages, queue_length, "

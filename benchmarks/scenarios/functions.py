@@ -25,12 +25,14 @@ CALLS = {
     "read, conditional": f"read('{QUEUE}', 600, 10, '{{\"gift\": true}}')",
     "read_with_poll": f"read_with_poll('{QUEUE}', 600, 10, 1, 1)",
     "set_vt": f"set_vt('{QUEUE}', {_ID.format(0)}, 600)",
+    "set_vt, 10": f"set_vt('{QUEUE}', {_TEN.format(6_000)}, 600)",
     "delete": f"delete('{QUEUE}', {_ID.format(200)})",
     "delete, 10": f"delete('{QUEUE}', {_TEN.format(2_000)})",
     "archive": f"archive('{QUEUE}', {_ID.format(400)})",
     "archive, 10": f"archive('{QUEUE}', {_TEN.format(4_000)})",
     "pop": f"pop('{QUEUE}')",
     "metrics": f"metrics('{QUEUE}')",
+    "metrics_all": "metrics_all()",
     "list_queues": "list_queues()",
     "read_grouped": f"read_grouped('{QUEUE}', 0, 10)",
     "read_grouped_rr": f"read_grouped_rr('{QUEUE}', 0, 10)",
@@ -41,6 +43,13 @@ CALLS = {
     "send_topic": "send_topic('orders.paid', $2)",
     "send_batch_topic, 10": f"send_batch_topic('orders.paid', {_BODIES})",
     "create": "create('new_' || $1)",
+    "bind_topic": "bind_topic('new.' || $1, 'new_' || $1)",
+    "test_routing": "test_routing('orders.paid')",
+    "list_topic_bindings": "list_topic_bindings('other')",
+    "unbind_topic": "unbind_topic('new.' || $1, 'new_' || $1)",
+    "create_fifo_index": "create_fifo_index('new_' || $1)",
+    "enable_notify_insert": "enable_notify_insert('new_' || $1)",
+    "disable_notify_insert": "disable_notify_insert('new_' || $1)",
     "purge_queue": "purge_queue('new_' || $1)",
     "drop_queue": "drop_queue('new_' || $1)",
 }
@@ -103,9 +112,5 @@ SCENARIO = Scenario(
         for depth, count in DEPTHS.items()
         for name in ["trunkline:facade", "pgmq"]
     ],
-    rows=[
-        Row(_label(name, depth), unit="ms", lower_is_better=True, ratio=1)
-        for depth in DEPTHS
-        for name in _names(depth)
-    ],
+    rows=[Row.timed(_label(name, depth), ratio=1) for depth in DEPTHS for name in _names(depth)],
 )

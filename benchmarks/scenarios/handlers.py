@@ -17,11 +17,12 @@ from benchmarks.scenarios.drain import preload
 SLEEP, SLEEPERS, WRITERS = 0.01, 500, 10
 INSERT = "insert into done values (%s)"
 
-SYNC, TYPED, SLOW, WRITING = ROWS = [
+SYNC, TYPED, SLOW, WRITING, BATCHED = ROWS = [
     Row("Plain function", ratio=2, of_ceiling=0.8),
     Row("Typed body", ratio=2, of_ceiling=0.8),
     Row("10 ms, 500 at once", ratio=2, of_ceiling=0.8),
     Row("A row and the ack in one commit", ratio=2, of_ceiling=0.8),
+    Row("Batches of 1,000"),
 ]
 
 Ids = array
@@ -41,6 +42,13 @@ async def typed(contender: HandlerContender, ids: Ids, stop: asyncio.Event) -> N
             ids.append(job.id)
 
     await contender.work_typed(handler, stop, Order)
+
+
+async def batched(contender: HandlerContender, ids: Ids, stop: asyncio.Event) -> None:
+    async def handler(jobs: list[Any]) -> None:
+        ids.extend([job.id for job in jobs])
+
+    await contender.work_in_batches(handler, stop)
 
 
 async def slow(contender: HandlerContender, ids: Ids, stop: asyncio.Event) -> None:
@@ -90,6 +98,7 @@ _RUNS = [
     (SLOW, partial(drain, slow), {"trunkline": 80_000, "pgmq": 40_000, "pgqueuer": 10_000}),
     (SLOW, only_sleep, {"ceiling": 40_000}),
     (WRITING, partial(drain, writing), {"trunkline": 10_000, "pgmq": 8_000}),
+    (BATCHED, partial(drain, batched), {"trunkline": 200_000, "pgmq": 100_000}),
     (WRITING, only_write, {"ceiling": 12_000}),
 ]
 
@@ -100,7 +109,7 @@ SCENARIO = Scenario(
     "two rows the ceiling is such a loop on psycopg and Trunkline's SQL. In the others it is the "
     "handler's work with no queue: the sleeps, or the inserts on ten psycopg connections.",
     runs=[
-        Run(name, partial(measure, row, timed, size))
+        Run(name, partial(measure, row, timed, size), once=name == "pgqueuer")
         for row, timed, sizes in _RUNS
         for name, size in sizes.items()
     ],

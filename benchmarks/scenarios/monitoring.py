@@ -1,16 +1,13 @@
 """How soon statistics and the dashboard answer, at five million messages and 1,000 queues."""
 
 import statistics
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from urllib.request import ProxyHandler, build_opener
 
 import psycopg
 
+from benchmarks import dashboard
 from benchmarks.contenders.base import ClientContender
 from benchmarks.model import Figures, Row, Run, Scenario, check_count
 
@@ -75,18 +72,6 @@ def _keep_up(conn: psycopg.Connection) -> None:
     )
 
 
-@contextmanager
-def _serving(dsn: str) -> Iterator[Callable[[str], bytes]]:
-    command = [sys.executable, "-m", "trunkline", "serve", "--dsn", dsn, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = server.stdout.readline().split()[-1]
-            direct = build_opener(ProxyHandler({}))
-            yield lambda path: direct.open(url + path).read()
-        finally:
-            server.terminate()
-
-
 def _milliseconds(call: Callable[[], object]) -> float:
     times = []
     for _ in range(REPEATS):
@@ -98,7 +83,10 @@ def _milliseconds(call: Callable[[], object]) -> float:
 
 async def measure(contender: ClientContender, scale: float) -> Figures:
     figures = {}
-    with psycopg.connect(contender.dsn, autocommit=True) as conn, _serving(contender.dsn) as get:
+    with (
+        psycopg.connect(contender.dsn, autocommit=True) as conn,
+        dashboard.serving(contender.dsn) as get,
+    ):
         _fill(conn, scale)
         calls = {
             label: lambda query=query: conn.execute(query).fetchall()

@@ -19,6 +19,7 @@ COUNTS = {
     "awa": 40_000,
     "procrastinate": 12_000,
 }
+CLOSEST = ["trunkline", "trunkline:sync", "pgmq"]  # the others need no more rounds
 
 
 async def measure(full_count: int, contender: Contender, scale: float) -> Figures:
@@ -32,6 +33,9 @@ SCENARIO = Scenario(
     title="Send in batches",
     note="One sender, one commit a batch, encoding included. "
     "Trunkline and PGMQ each show the faster of their sync and async clients.",
-    runs=[Run(name, partial(measure, count)) for name, count in COUNTS.items()],
+    runs=[
+        Run(name, partial(measure, count), once=name not in CLOSEST)
+        for name, count in COUNTS.items()
+    ],
     rows=[ROW],
 )

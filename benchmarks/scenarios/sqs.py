@@ -28,21 +28,23 @@ def _label(phase: str, batch: int) -> str:
     return f"{phase}, {describe(batch)}"
 
 
-class _Queue:
+class RemoteQueue:
     def __init__(self, port: int) -> None:
         from benchmarks import signed_http  # here, since no other scenario needs botocore
 
         self.exchange = partial(signed_http.exchange, port)
-        self._signed = partial(signed_http.signed, port)
+        self.signed = partial(signed_http.signed, port)
 
     async def create(self, name: str) -> None:
-        _, [reply] = await self.exchange([self._signed("CreateQueue", QueueName=name)])
-        self.request = partial(self._signed, QueueUrl=reply["QueueUrl"])
+        _, [reply] = await self.exchange([self.signed("CreateQueue", QueueName=name)])
+        self.request = partial(self.signed, QueueUrl=reply["QueueUrl"])
 
-    def requests(self, action: str, field: str, values: list[Any], batch: int) -> list[bytes]:
+    def requests(
+        self, action: str, field: str, values: list[Any], batch: int, **fields: Any
+    ) -> list[bytes]:
         if batch == 1:
-            return [self.request(action, **{field: value}) for value in values]
-        entries = [{"Id": str(n % batch), field: value} for n, value in enumerate(values)]
+            return [self.request(action, **{field: value}, **fields) for value in values]
+        entries = [{"Id": str(n % batch), field: value, **fields} for n, value in enumerate(values)]
         return [
             self.request(f"{action}Batch", Entries=entries[start : start + batch])
             for start in range(0, len(entries), batch)
@@ -72,7 +74,7 @@ class _Queue:
 async def throughput(server: "SqsServer", scale: float) -> Figures:
     figures, clients = {}, CONNECTIONS if server.concurrent else 1
     with server.serving() as port:
-        queue = _Queue(port)
+        queue = RemoteQueue(port)
         await queue.create("bench")
         for batch, messages in server.messages.items():
             count = max(1, round(messages * scale / batch)) * batch
@@ -89,7 +91,7 @@ async def long_polls(server: "SqsServer", scale: float) -> Figures:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * WAITERS)), hard))
     with server.serving() as port, psycopg.connect(server.dsn, autocommit=True) as conn:
-        queue = _Queue(port)
+        queue = RemoteQueue(port)
         await queue.create("bench")
         polls = [queue.request("ReceiveMessage", WaitTimeSeconds=20)] * WAITERS
         waiting = asyncio.create_task(queue.exchange(polls, WAITERS))
@@ -113,7 +115,7 @@ SCENARIO = Scenario(
     "share commits. The row for one client, which shares none, is for information.",
     runs=[
         *[
-            Run(name, throughput)
+            Run(name, throughput, once=name == "moto")
             for name in ["trunkline:sqs", "moto", "ministack", "ministack:small"]
         ],
         Run("trunkline:sqs", long_polls, once=True),

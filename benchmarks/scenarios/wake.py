@@ -35,7 +35,8 @@ SCENARIO = Scenario(
     note=f"{COUNT} messages from another process, 10 to 30 ms apart, each stamped with the "
     "monotonic clock just before its send call.",
     runs=[
-        Run(name, measure) for name in ["trunkline", "graphile", "pgqueuer", "awa", "procrastinate"]
+        Run(name, measure, once=name in ("awa", "procrastinate"))
+        for name in ["trunkline", "graphile", "pgqueuer", "awa", "procrastinate"]
     ],
     rows=[MEDIAN, P99],
 )
