@@ -45,13 +45,13 @@ COMMANDS = {
     "dead redrive": (Q, "redrive"),
     "dead purge": (f"{Q} --yes", "purge_dead_letters"),
     "topic bind": (f"{Q} {PATTERN}", "bind"),
-    "topic unbind": (f"{Q} {PATTERN}", "unbind"),
+    "topic unbind": (f"{Q} {PATTERN} --yes", "unbind"),
     "topic list": ("", "list_bindings"),
     "topic publish": (f"{TOPIC} 118", "publish"),
     "schedule create": (f"digest {Q} '{CRON}' 118", "schedule"),
     "schedule list": ("", "list_schedules"),
     "schedule next": (f"'{CRON}'", "next_ticks"),
-    "schedule drop": ("digest", "unschedule"),
+    "schedule drop": ("digest --yes", "unschedule"),
 }
 
 _STATEMENT = """
