@@ -68,17 +68,17 @@ def transaction(
         with connection.transaction():
             connection.execute(f"set transaction isolation level {isolation}")
             yield
+            if connection.closed:  # psycopg hides a rollback that fails, and then skips the commit
+                raise psycopg.OperationalError("the connection broke in a savepoint")
             asked_to_commit = True
     finally:
         if not asked_to_commit:
             shipment.rolled_back()
-    if asked_to_commit:  # or else the block raised psycopg.Rollback
-        shipment.committed()
+    shipment.committed()
 
 
 def send_and_undo(connection: Connection, shipment: Shipment) -> None:
     """Send in a transaction or savepoint that is rolled back."""
     shipment.rolled_back()
-    with connection.transaction():
+    with connection.transaction(force_rollback=True):
         shipment.send(Client(connection))
-        raise psycopg.Rollback

@@ -53,12 +53,11 @@ def savepoints(scene: Scene) -> None:
     with suppress(*OUTAGE), scene.connect() as connection, transaction(connection, shipment):
         with connection.transaction():
             shipment.send(Client(connection))
-        with connection.transaction():
+        with connection.transaction(force_rollback=True):
             send_and_undo(connection, scene.shipment())
             messages = receive_uncommitted(scene.history, connection, began_at)
             settle(scene.history, connection, messages)
             scene.hold(0.7)
-            raise psycopg.Rollback
         scene.hold(0.7)
 
 

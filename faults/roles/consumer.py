@@ -22,9 +22,8 @@ def _step(part: Part, connection: Connection) -> None:
         with suppress(psycopg.errors.SerializationFailure), connection.transaction():
             _choose_isolation(part, connection)
             if style < 0.1:
-                with connection.transaction():
+                with connection.transaction(force_rollback=True):
                     settle(history, connection, receive_uncommitted(history, connection, began_at))
-                    raise psycopg.Rollback
             messages = receive_uncommitted(history, connection, began_at)
             settle(history, connection, messages)
     else:
