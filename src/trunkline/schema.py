@@ -55,6 +55,7 @@ def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
         "version": str(SCHEMA_VERSION),
         "tables": (_SQL / "tables.sql").read_text("utf-8"),
         "installer": _read("installer"),
+        "locking": _FUNCTION.sub(_LOAD, (_SQL / "functions/lock_tables.sql").read_text("utf-8")),
         "upgrades": "".join(map(_upgrade, range(2, SCHEMA_VERSION + 1))),
         "engine": _load("trunkline", "functions", "facades/sqs"),
         "options": _facade("pgmq", pgmq) + _facade("mq", mq),

@@ -9,9 +9,6 @@ declare
     acting text := current_setting('role');
     settings jsonb := (select jsonb_object_agg(s, current_setting(s))
                        from unnest(array['check_function_bodies', 'lock_timeout', 'search_path']) s);
-    patience interval := coalesce(nullif(current_setting('lock_timeout'), '0'), '1 minute');
-    -- Shorter than deadlock_timeout, so that it is never the application that has to give way.
-    one_try interval := least(patience, '0.5 s', current_setting('deadlock_timeout')::interval / 2);
     give_up_at timestamptz;
 begin
 if current_setting('server_version_num')::integer < 140000 then
@@ -48,16 +45,16 @@ elsif installed < {version} and current_setting('transaction_isolation') <> 'rea
 end if;
 
 {installer}
-give_up_at := clock_timestamp() + patience;
+inherited := trunkline._install_functions();
+grants := (select jsonb_agg(g) from trunkline._install_grants() g where inherited <> '{{}}');
+stale := inherited;
+{locking}
+give_up_at := trunkline._give_up_at();
 loop
 begin
-    inherited := trunkline._install_functions();
     stale := inherited;
-    grants := (select jsonb_agg(g) from trunkline._install_grants() g where inherited <> '{{}}');
-    if installed < {version} then
-        perform trunkline._install_lock_tables(one_try);
-    end if;
-    perform trunkline._install_wait_at_most(one_try);
+    perform trunkline._lock_tables(give_up_at) where installed < {version};
+    perform trunkline._wait_at_most(trunkline._one_try());
 {upgrades}
     update trunkline.installation set schema_version = {version} where installed < {version};
 
@@ -65,14 +62,17 @@ begin
     perform trunkline._ensure_store(0);
     perform trunkline._open_period(null) where not exists (select from trunkline.archive_period);
 {options}
-    perform trunkline._install_restore_grants(grants);
+    perform trunkline._install_restore_grants(grants), trunkline._install_reopen_views();
     -- The caller may own views that the schema's owner does not.
     perform set_config('role', acting, true);
     perform trunkline._install_drop(stale);
     exit;
 exception when lock_not_available or deadlock_detected then
     -- That has undone the try, and let go of its locks.
-    perform trunkline._install_give_way(installed < {version}, one_try, give_up_at);
+    if clock_timestamp() >= give_up_at then
+        raise;
+    end if;
+    perform trunkline._give_way(give_up_at, false);
 end;
 end loop;
 

@@ -1,5 +1,6 @@
 -- How functions are reloaded. One is replaced in place where PostgreSQL allows that. Otherwise the
 -- old one is set aside under another name, and dropped once its grants and dependents have moved.
+-- Functions named _install_* exist only while install.sql runs.
 
 -- Users may keep functions of their own in these schemas, so ours are listed.
 if to_regclass('trunkline.installed_function') is null then

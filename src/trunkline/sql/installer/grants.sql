@@ -37,3 +37,18 @@ begin
         execute command;
     end loop;
 end $$;
+
+-- A restore without privileges closes the views of PGMQ's queues, which check rights themselves.
+create function trunkline._install_reopen_views() returns void
+language plpgsql as $$
+declare
+    closed regclass;
+begin
+    for closed in
+        select c.oid from pg_trigger t join pg_class c on c.oid = t.tgrelid
+        where c.relkind = 'v' and c.relacl is null
+          and t.tgfoid in (select unnest(trunkline._install_functions()))
+    loop
+        execute format('grant select, insert, update, delete on %s to public', closed);
+    end loop;
+end $$;
