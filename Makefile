@@ -1,6 +1,9 @@
 # Every target sets up what it needs in .venv. All it takes is Python 3.11 or later.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+# Test processes, each with a PostgreSQL of its own. Tests wait a lot, so three suit two cores.
+JOBS ?= 3
+BIN := $(VENV)/bin
 
 .PHONY: help demo test lint bench soak faults
 
@@ -12,31 +15,31 @@ help:
 	@echo "make soak    run Trunkline and PGMQ for 30 minutes, with a snapshot held for 15"
 	@echo "make faults  check the contract under faults; ARGS=--help lists them"
 
-demo: .venv/installed-local
+demo: $(VENV)/installed-local
 	@$(BIN)/trunkline demo $(ARGS)
 
-test: .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+test: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: .venv/installed-bench
+bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-soak: .venv/installed-bench
+soak: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-faults: .venv/installed-local
+faults: $(VENV)/installed-local
 	$(BIN)/python -m faults $(ARGS)
 
 # One stamp for each extra, so that the demo does not wait for the test tools.
-.venv/installed-%: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local,$*]"
 	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Trunkline needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
