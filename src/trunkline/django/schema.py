@@ -22,9 +22,7 @@ def is_migrated(database: BaseDatabaseWrapper) -> bool:
 
 def install(database: BaseDatabaseWrapper) -> None:
     with database.cursor() as cursor:
-        cursor.execute(schema.FACADES_PRESENT)
-        pgmq, mq = cursor.fetchone()
-        cursor.execute(schema.install_sql(pgmq=pgmq, mq=mq))
+        cursor.execute(schema.install_sql())
 
 
 class Install(Operation):
