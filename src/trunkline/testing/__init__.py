@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trunkline.testing.databases import prepare
+    from trunkline.testing.databases import prepare_database
     from trunkline.testing.harness import Harness
     from trunkline.testing.sent import Sent
 
-__all__ = ["Harness", "Sent", "prepare"]
+__all__ = ["Harness", "Sent", "prepare_database"]
 
 # Loaded on first use, because pytest imports this package in every run.
-_LAZY = {"Harness": "harness", "Sent": "sent", "prepare": "databases"}
+_LAZY = {"Harness": "harness", "Sent": "sent", "prepare_database": "databases"}
 
 if not TYPE_CHECKING:
 

@@ -17,7 +17,7 @@ from trunkline.errors import InvalidArgument
 _DISCONNECT = "select pg_terminate_backend(pid) from pg_stat_activity where datname = %s"
 
 
-def prepare(dsn: str) -> None:
+def prepare_database(dsn: str) -> None:
     """Install the engine and what a `Harness` needs. Only for a database that tests may ruin."""
     schema.install(dsn)
     with psycopg.connect(dsn) as connection:

@@ -45,7 +45,7 @@ _UNDECODABLE = """
 
 
 class Harness:
-    """Works on a database that `prepare` has set up, and refuses any other."""
+    """Works on a database that `prepare_database` has set up, and refuses any other."""
 
     def __init__(self, dsn: str) -> None:
         check_dsn(dsn)
@@ -56,7 +56,7 @@ class Harness:
             self.close()
             raise InvalidArgument(
                 "This is not a test database. If tests may ruin it, "
-                "call trunkline.testing.prepare(dsn) first."
+                "call trunkline.testing.prepare_database(dsn) first."
             )
 
     def close(self) -> None:

@@ -44,10 +44,10 @@ def _trunkline_databases(trunkline_server: str) -> Iterator["Databases"]:
 @pytest.fixture(scope="session")
 def trunkline_template(_trunkline_databases: "Databases") -> Iterator[str]:
     """The URL of the database that each test gets a copy of. Extend it to run migrations once."""
-    from trunkline.testing.databases import prepare
+    from trunkline.testing.databases import prepare_database
 
     with _trunkline_databases.temporary() as dsn:
-        prepare(dsn)
+        prepare_database(dsn)
         yield dsn
 
 
