@@ -1,5 +1,6 @@
 import asyncio
 import ssl
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import httpx
@@ -19,6 +20,8 @@ def test_it_serves_on_loopback_lists_a_worker_and_stops_cleanly(dsn, sql):
         assert urlsplit(url).hostname == "127.0.0.1"
         assert "Running q 7" in words(web.get("workers"))
         assert web.get("", headers={"X-Forwarded-For": "127.0.0.1"}).status_code == 403
+        with suppress(httpx.TransportError):  # it may hang up before all is sent
+            assert web.get("", headers={"Long": "x" * 1_000_000}).status_code == 400
         taken = trunkline("serve", "--dsn", dsn, "--port", str(urlsplit(url).port))
         assert "Cannot listen" in refusal(taken)
         process.terminate()

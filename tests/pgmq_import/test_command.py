@@ -71,3 +71,10 @@ def test_it_gives_way_before_the_server_looks_for_a_deadlock(admin):
         admin.run(f"set deadlock_timeout = '{deadlock_timeout}'")
         Session(admin.connection, None, 1, Hooks({}))
         assert admin.value("show lock_timeout") == lock_timeout
+
+
+def test_no_timeout_of_the_roles_cuts_a_copy_short(admin):
+    timeouts = "from pg_settings where name ~ '^(statement|transaction|idle_.*session)_timeout$'"
+    admin.run(f"select set_config(name, '1h', false) {timeouts}")
+    Session(admin.connection, None, 1, Hooks({}))
+    assert set(admin.column(f"select setting {timeouts}")) == {"0"}

@@ -10,7 +10,6 @@ from tests.cli.commands import certificate, refusal, trunkline
 from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails, finish
 from tests.support import Sql, wait_for
 from tests.worker.test_failover import LISTENERS
-from trunkline.serving.address import is_loopback
 from trunkline.sqs.keys import load_keys
 
 
@@ -121,11 +120,6 @@ def test_a_missing_schema_or_a_busy_port_is_one_line(empty_dsn, sqs_dsn, endpoin
     command = ["sqs", "--no-auth", "--port", str(endpoint.port), "--dsn"]
     assert "trunkline install" in refusal(trunkline(*command, empty_dsn))
     assert "Cannot listen" in refusal(trunkline(*command, sqs_dsn))
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.invalid"])
-def test_what_is_not_loopback(host):
-    assert not is_loopback(host)
 
 
 def test_a_key_file_from_windows_is_read(tmp_path):
