@@ -73,6 +73,14 @@ language sql stable as $$
     where r.rolname = task.started_by and t.id = any(task.targets || task.source_id)
 $$;
 
+-- Returns locked messages, by id. It stands apart so that Citus can run it on the queue's shard.
+create or replace function trunkline._sqs_held(q trunkline.queue, places tid[]) returns table (
+    place tid, id bigint, receipt bigint, key text, priority smallint, headers jsonb, body json
+) language sql as $$
+    select m.ctid, m.id, m.receipt, m.key, m.priority, m.headers, trunkline._body(m.body, m.body_jsonb)
+    from trunkline.message m where m.store = q.store and m.ctid = any(places) order by m.id
+$$;
+
 -- Moves a locked task's next messages, and returns the task as it then is. A message with nowhere to
 -- go stays, and fails the task.
 create or replace function trunkline._sqs_move(task trunkline.sqs_move) returns trunkline.sqs_move
@@ -87,19 +95,16 @@ declare
     target trunkline.queue;
     moved tid[] := '{}';
 begin
-    for m in
-        select e.ctid, e.* from trunkline.message e
-        where e.store = q.store and e.ctid = any(claim.places) order by e.id
-    loop
+    for m in select * from trunkline._sqs_held(q, claim.places) loop
         select * into target from trunkline.queue t
         where t.name = coalesce(task.destination, m.headers #>> '{dead_letter,queue}') collate "C"
           and t.id = any(task.targets);
         if found then
             perform trunkline._send_batch(
-                target, array[trunkline._body(m.body, m.body_jsonb)], nullif(m.headers - 'dead_letter', '{}'),
+                target, array[m.body], nullif(m.headers - 'dead_letter', '{}'),
                 null, interval '0', null, case when m.key is not null then array[m.key] end, null,
                 m.priority, trunkline._sqs_ttl(trunkline._sqs_settings(target)));
-            moved := moved || m.ctid;
+            moved := moved || m.place;
         else
             task.failure := case when task.destination is null then 'CouldNotDetermineMessageSource'
                                  else 'AWS.SimpleQueueService.NonExistentQueue' end;
