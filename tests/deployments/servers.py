@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
-from tests.support import Sql
+from tests.support import Sql, wait_for
 from trunkline.local import account, temporary_postgres
 
 
@@ -43,6 +43,12 @@ class Cluster(ExitStack):
         shutil.rmtree(self.files)
         backup.rename(self.files)
         self.server.start()
+
+
+def wait_until_held_up(watcher, locker):
+    """Whoever locks all tables either waits for a lock, or has let go and sleeps."""
+    state = "select wait_event in ('relation', 'PgSleep') from pg_stat_activity where pid = %s"
+    wait_for(lambda: watcher.value(state, locker.pid))
 
 
 def spend_transaction_ids(dsn):

@@ -1,15 +1,18 @@
 """A move to another server, by the steps in docs/moving.md."""
 
+import asyncio
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
 
-from tests.deployments.servers import Cluster, spend_transaction_ids
+from tests.deployments.servers import Cluster, spend_transaction_ids, wait_until_held_up
 from tests.deployments.states import carry_on, catalog, contents, fill, psql, run
 from tests.support import Sql, ids, refused, wait_for
+from trunkline import Worker
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +79,7 @@ def test_a_move_under_traffic_loses_nothing_and_reuses_no_id(
                     client.send("fleeting", n)
                     client.ack_batch(client.receive("fleeting"))
                     client.upkeep()
-                source.run("select pg_sleep(0.02)")
+                time.sleep(0.02)
 
     with ThreadPoolExecutor() as pool:
         user = connect()
@@ -99,7 +102,7 @@ def test_a_move_under_traffic_loses_nothing_and_reuses_no_id(
             sealer = connect()
             sealer.run("set datestyle = 'sql, dmy'; set timezone = 'Asia/Kolkata'")
             sealing = pool.submit(sealer.run, "select trunkline.seal_move()")
-            slow.wait_until_blocked(sealer)
+            wait_until_held_up(source, sealer)
             slow.commit()
             sealing.result()
             running.result(timeout=20)
@@ -122,6 +125,24 @@ def test_a_move_under_traffic_loses_nothing_and_reuses_no_id(
     assert sorted(handled) == sorted([*sent, late])
     assert target.client.send("busy", "next") > max(handled)
     carry_on(other.dsn)
+
+
+def test_a_worker_rides_out_the_seal(dsn, sql, caplog):
+    app, handled = Worker(dsn), []
+    app.handler("q")(lambda message: handled.append(message.body))
+
+    sql.run("select trunkline.begin_move()")
+
+    async def work():
+        async with app:
+            sql.client.send("q", 1, delay=0.2)
+            sql.run("select trunkline.seal_move()")
+            await asyncio.to_thread(wait_for, lambda: "have moved" in caplog.text)
+            sql.run("select trunkline.cancel_move()")
+            await asyncio.to_thread(wait_for, lambda: not sql.client.peek("q"))
+
+    asyncio.run(work())
+    assert handled == [1]
 
 
 def test_a_subscription_that_lacks_a_table_is_refused(move, sql):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.cli.commands import refusal
 from tests.deployments.next_release import NextRelease
+from tests.deployments.servers import wait_until_held_up
 from tests.deployments.states import carry_on, catalog, contents, fill, psql
 from tests.django.conftest import Project
 from tests.support import Sql, refused, wait_for
@@ -180,7 +181,7 @@ def test_in_a_deadlock_it_is_the_upgrade_that_gives_way(following, sql, connect)
     user.run("select from trunkline.dead_letter")
     with ThreadPoolExecutor() as pool:
         upgrade = pool.submit(installer.run, following.script)
-        sql.wait_until_blocked(installer)
+        wait_until_held_up(sql, installer)
         user.client.send("q", 1)
         user.commit()
         upgrade.result()
