@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from faults import history
 from faults.history import Delivery
-from faults.workload import STREAMS, Remains
+from faults.workload import STREAMS, Remains, plan
 
 _NEVER_SENT, _UNKNOWN, _COMMITTED, _ROLLED_BACK = range(4)
 _SEEN, _DONE, _TRANSACTIONAL, _DEAD, _LIVE, _EFFECT, _PASSED_UNDONE = (1 << n for n in range(7))
@@ -183,6 +183,9 @@ class Checker:
                 verdict.violate(rule, f"serial {serial}, id {self._ids[serial]}")
         verdict.counts["rolled back"] = self._fates.count(_ROLLED_BACK)
         verdict.counts["dead letters"] = len(remains.dead)
+        verdict.counts["dead letters, unplanned"] = sum(
+            plan(serial, 1) not in ("reject", "exhaust") for serial in remains.dead
+        )
         verdict.counts["effects"] = len(remains.effects)
         return verdict
 

@@ -46,12 +46,16 @@ STREAMS = (BULK, KEYED, LEDGER, MANUAL)
 
 
 def plan_of(message: Message[Body]) -> Plan:
-    """The same on every attempt, and spread evenly over the serials."""
-    lot = message.body.serial * 2654435761 % 10007
+    return plan(message.body.serial, message.attempt)
+
+
+def plan(serial: int, attempt: int) -> Plan:
+    """The plans are spread evenly over the serials."""
+    lot = serial * 2654435761 % 10007
     if lot >= 130:
         return "ack"
     if lot >= 30:
-        return "retry once" if message.attempt == 1 else "ack"
+        return "retry once" if attempt == 1 else "ack"
     return "slow" if lot >= 25 else "reject" if lot >= 3 else "exhaust"
 
 
