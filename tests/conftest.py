@@ -14,6 +14,8 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from tests.citus import cluster as citus
+from tests.citus.single_node import reason_to_skip
 from tests.support import Sql, wait_for
 from trunkline import Client, schema
 from trunkline.local import temporary_postgres
@@ -22,8 +24,30 @@ PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 _numbers = itertools.count(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--citus", action="store_true", help=f"run on the cluster in {citus.VARIABLE}")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("citus"):
+        for item in items:
+            if reason := reason_to_skip(item.nodeid):
+                item.add_marker(pytest.mark.skip(reason=f"not on Citus: {reason}"))
+
+
 @pytest.fixture(scope="session")
-def server():
+def cluster():
+    if not citus.DSN:
+        pytest.skip(f"needs a Citus cluster in {citus.VARIABLE}")
+    with citus.connected(citus.DSN) as found:
+        yield found
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    if request.config.getoption("citus"):
+        yield request.getfixturevalue("cluster")
+        return
     settings = {"fsync": "off", "max_prepared_transactions": "10", "wal_level": "logical"}
     with temporary_postgres(settings) as running:
         with psycopg.connect(running.dsn, autocommit=True) as admin:
@@ -40,6 +64,10 @@ def _dsn(server, database):
 @pytest.fixture
 def new_database(server):
     """Makes databases, empty or with the engine installed, and returns their DSNs."""
+    if isinstance(server, citus.Cluster):
+        with server.databases() as create:
+            yield create
+        return
     with psycopg.connect(server.dsn, autocommit=True) as admin:
         names = []
 

@@ -49,7 +49,17 @@ def _upgrade(version: int) -> str:
     return _when(f"installed < {version}", changes)
 
 
-def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
+def _citus(wanted: bool) -> str:
+    """An installation that is distributed stays so unasked."""
+    parts = ["definitions", "distributed", "shard", "coordinator"]
+    steps = (_SQL / "citus" / "install.sql").read_text("utf-8")
+    return _when(
+        "true" if wanted else "to_regclass('trunkline.home') is not null",
+        steps.format_map({part: _read(f"citus/{part}") for part in parts}),
+    )
+
+
+def install_sql(*, pgmq: bool = False, mq: bool = False, citus: bool = False) -> str:
     """The installation as one SQL statement, which is atomic, repeatable and safe to race."""
     parts = {
         "version": str(SCHEMA_VERSION),
@@ -58,24 +68,30 @@ def install_sql(*, pgmq: bool = False, mq: bool = False) -> str:
         "locking": _FUNCTION.sub(_LOAD, (_SQL / "functions/lock_tables.sql").read_text("utf-8")),
         "upgrades": "".join(map(_upgrade, range(2, SCHEMA_VERSION + 1))),
         "engine": _load("trunkline", "functions", "facades/sqs"),
-        "options": _facade("pgmq", pgmq) + _facade("mq", mq),
+        "options": _facade("pgmq", pgmq) + _facade("mq", mq) + _citus(citus),
     }
     return (_SQL / "install.sql").read_text("utf-8").format_map(parts)
 
 
-def install(target: str | psycopg.Connection[Any], *, pgmq: bool = False, mq: bool = False) -> None:
+def install(
+    target: str | psycopg.Connection[Any],
+    *,
+    pgmq: bool = False,
+    mq: bool = False,
+    citus: bool = False,
+) -> None:
     """Install or upgrade the engine, the facades named, and any facade that is already there.
 
-    On a connection, the caller commits.
+    `citus` distributes the tables over a Citus cluster. On a connection, the caller commits.
     """
     if isinstance(target, str):
         psycopg_common.check_dsn(target)
         with psycopg.connect(target) as connection:
             # A rival installer's tables must be visible once its lock is released.
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-            install(connection, pgmq=pgmq, mq=mq)
+            install(connection, pgmq=pgmq, mq=mq, citus=citus)
         return
     try:
-        target.execute(install_sql(pgmq=pgmq, mq=mq).encode(), prepare=False)
+        target.execute(install_sql(pgmq=pgmq, mq=mq, citus=citus).encode(), prepare=False)
     except psycopg.Error as error:
         raise psycopg_common.translate(error) from None

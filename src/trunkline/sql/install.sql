@@ -10,6 +10,7 @@ declare
     settings jsonb := (select jsonb_object_agg(s, current_setting(s))
                        from unnest(array['check_function_bodies', 'lock_timeout', 'search_path']) s);
     give_up_at timestamptz;
+    propagation text := current_setting('citus.enable_ddl_propagation', true);
 begin
 if current_setting('server_version_num')::integer < 140000 then
     raise exception using errcode = 'TL006', message = 'Trunkline needs PostgreSQL 14 or later';
@@ -18,6 +19,8 @@ perform pg_advisory_xact_lock(hashtextextended('trunkline.install', 0));
 -- The functions call each other, in no order.
 perform set_config('check_function_bodies', 'off', true),
         set_config('search_path', 'pg_catalog, pg_temp', true);
+-- Citus would copy every object to its other nodes, which need only the changes to their tables.
+perform set_config('citus.enable_ddl_propagation', 'off', true) where propagation is not null;
 
 if not exists (select from pg_tables t
                where t.schemaname = 'trunkline' and t.tablename = 'installation') then
@@ -55,7 +58,10 @@ begin
     stale := inherited;
     perform trunkline._lock_tables(give_up_at) where installed < {version};
     perform trunkline._wait_at_most(trunkline._one_try());
+    perform set_config('citus.enable_ddl_propagation', 'on', true)
+    where to_regclass('trunkline.home') is not null;
 {upgrades}
+    perform set_config('citus.enable_ddl_propagation', 'off', true) where propagation is not null;
     update trunkline.installation set schema_version = {version} where installed < {version};
 
 {engine}
@@ -79,4 +85,5 @@ end loop;
 execute (select 'drop function ' || string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
          where p.pronamespace = 'trunkline'::regnamespace and p.proname ~ '^_install_');
 perform set_config(s.key, s.value, true) from jsonb_each_text(settings) s;
+perform set_config('citus.enable_ddl_propagation', propagation, true) where propagation is not null;
 end $install$;

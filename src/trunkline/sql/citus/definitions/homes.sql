@@ -1,0 +1,160 @@
+-- What a node needs beside a shard's tables: the shard's copy of the functions, and a sequence for
+-- each of its queues. Both depend on the shard's tables, and so are dropped when it moves away. The
+-- first call that misses them on the new node has them made there.
+
+-- Returns a script that gives a part its sequence, starting above `reserved`, unless it has one.
+create or replace function trunkline._sequence_script(
+    q trunkline.queue, part integer, reserved bigint
+) returns text language sql stable as $$
+    select format(
+        'create sequence if not exists trunkline.ids_%1$s_%2$s increment %3$s start %4$s
+         owned by trunkline.call_%2$s.queue_id;',
+        part, trunkline._shard(part), s.step,
+        reserved + 1 + (s.remainder + s.step - (reserved + 1) % s.step) % s.step)
+    from trunkline._parts(q) p, lateral (
+        select greatest(cardinality(p), 1), coalesce(array_position(p, part) - 1, 0)
+    ) s (step, remainder)
+$$;
+
+-- Returns a script that loads the functions of a part's shard, unless it has them. Rivals wait for
+-- each other.
+create or replace function trunkline._code_script(part integer) returns text
+language plpgsql stable as $$
+declare
+    code text := format('trunkline_%s_%s', trunkline._shard(part), trunkline._stamp());
+    script text := (select replace(c.script, 'trunkline_CODE', code) from trunkline.shard_code c);
+    name text;
+begin
+    for name in select s.name from trunkline._sharded() s loop
+        script := regexp_replace(
+            script, format('\m(%s(_pkey)?)_SHARD', name),
+            '\1_' || trunkline._shard(part, ('trunkline.' || name)::regclass), 'g');
+    end loop;
+    return format(
+        'select pg_advisory_xact_lock(hashtextextended(''trunkline.shard'', 0));
+         create sequence if not exists trunkline.node_serial cycle;
+         select trunkline._run_here(%L) where to_regclass(%L) is null;',
+        replace(script, '_SHARD', '_' || trunkline._shard(part)), code || '.queue');
+end $$;
+
+-- Runs a script on the node that has a part, in the caller's transaction.
+create or replace function trunkline._run_beside(part integer, script text) returns void
+language sql as $$ select null from trunkline._travel(part, true, null, null, array[script]) $$;
+
+-- Makes a part ready on the node that it has moved to. That commits by itself, so nobody waits for
+-- the caller's transaction.
+create or replace function trunkline._adopt(q trunkline.queue, part integer, tries integer)
+returns void language plpgsql as $$
+declare
+    shard bigint := trunkline._shard(part);
+    node record;
+    outcome record;
+begin
+    if tries > 3 then
+        raise serialization_failure using message = format(
+            'queue %s was created, dropped or moved during this transaction', to_json(q.name));
+    end if;
+    select n.nodename, n.nodeport into node
+    from pg_dist_placement p join pg_dist_node n on n.groupid = p.groupid
+    where p.shardid = shard and n.noderole = 'primary';
+    -- The reserve is read second, so that it covers whatever was drawn before the shard came here.
+    select * into outcome from master_run_on_worker(
+        array[node.nodename], array[node.nodeport], array[format(
+            'select trunkline._run_here(%L)',
+            trunkline._code_script(part) || format(
+                'select trunkline._run_here(%L) from trunkline.home_%s h where h.id = %s',
+                trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)),
+                trunkline._shard(part, 'trunkline.home'), part))], false);
+    if not outcome.success then
+        raise connection_failure using message = format(
+            'could not set up queue %s on node %s:%s: %s', to_json(q.name), node.nodename,
+            node.nodeport, outcome.result);
+    end if;
+end $$;
+
+-- Writes a queue's row to one of its parts.
+create or replace function trunkline._copy_home(q trunkline.queue, part integer) returns void
+language plpgsql set datestyle = iso set intervalstyle = iso_8601 as $$
+begin
+    q.id := part;
+    q.ids := null;
+    q.bell := null;
+    perform trunkline._run_beside(part, format(
+        'delete from %1$s where id = %2$s; insert into %1$s select (%3$L::%1$s).*',
+        'trunkline.home_' || trunkline._shard(part, 'trunkline.home'), part, q));
+end $$;
+
+-- Gives a part its row and its sequence. The queue's own sequence becomes the reserve of ids.
+create or replace function trunkline._open_home(q trunkline.queue, part integer) returns void
+language plpgsql as $$
+begin
+    execute format('alter sequence %s increment 1024', q.ids);
+    perform trunkline._copy_home(q, part);
+    perform trunkline._run_beside(
+        part, trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)));
+end $$;
+
+-- Removes a part with all that it holds. Waits for open transactions that have written to the queue.
+create or replace function trunkline._close_home(q trunkline.queue, part integer) returns void
+language plpgsql as $$
+begin
+    execute format('alter sequence %s increment 1024', q.ids);
+    perform trunkline._run_beside(part, string_agg(format(
+        'delete from trunkline.%s_%s where %s = %s;',
+        s.name, trunkline._shard(part, ('trunkline.' || s.name)::regclass), s.column_name, part), '')
+        || format('drop sequence if exists trunkline.ids_%s_%s', part, trunkline._shard(part)))
+    from trunkline._sharded() s where s.name <> 'call';
+end $$;
+
+-- Keeps the shards' copies of a queue's row the same as the coordinator's.
+create or replace function trunkline._follow_queue() returns trigger
+language plpgsql as $$
+declare
+    parts integer[] := trunkline._parts(old);
+    part integer;
+begin
+    if parts <> '{}' and num_nonnulls(new.max_leased, new.rate_limit) > 0 then
+        perform trunkline._refuse_spread(new, 'max_leased or rate_limit');
+    end if;
+    foreach part in array coalesce(nullif(parts, '{}'), array[old.id]) loop
+        if tg_op = 'DELETE' then
+            perform trunkline._close_home(old, part);
+            delete from trunkline.part p where p.id = part;
+        elsif old.ids is null then
+            perform trunkline._open_home(new, part);
+        else
+            perform trunkline._copy_home(new, part);
+        end if;
+    end loop;
+    return null;
+end $$;
+
+create or replace trigger follow_queue after update or delete on trunkline.queue
+for each row execute function trunkline._follow_queue();
+
+-- Gives every shard these functions, and every queue that has no home one. The shards' last
+-- functions stay, for the calls that are under way.
+create or replace function trunkline._load_shards(new_script text) returns void
+language plpgsql as $$
+declare
+    new_stamp text := left(md5(new_script), 12);
+    old_stamp text := (select c.stamp from trunkline.shard_code c);
+    homes integer[] := array(select h.id from trunkline.home h);
+    shard record;
+begin
+    delete from trunkline.shard_code;
+    insert into trunkline.shard_code values (new_stamp, new_script);
+    execute format('create or replace function trunkline._stamp() returns text
+                    language sql stable as %L', format('select %L', new_stamp));
+    for shard in
+        select trunkline._shard(n) as id, min(n) as part from generate_series(1, 100000) n group by 1
+    loop
+        perform trunkline._run_beside(shard.part, trunkline._code_script(shard.part) || format(
+            $drop$select trunkline._run_here(format('drop schema %%I cascade', n.nspname))
+                  from pg_namespace n where n.nspname ~ '^trunkline_%s_[0-9a-f]{12}'
+                    and split_part(n.nspname, '_', 3) not in (%L, %L) and %L$drop$,
+            shard.id, new_stamp, old_stamp, new_stamp <> old_stamp));
+    end loop;
+    perform trunkline._open_home(q, q.id) from trunkline.queue q
+    where q.id <> all(homes) and trunkline._parts(q) = '{}';
+end $$;

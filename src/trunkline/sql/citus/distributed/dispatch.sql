@@ -1,0 +1,50 @@
+-- The functions that every node has. Citus gives them to a node that joins later, too.
+
+-- Returns a serial that grows with the clock, and so still does after its shard has moved.
+create or replace function trunkline._serial() returns bigint
+language plpgsql as $$
+begin
+    return (date_part('epoch', "clock_timestamp"()) * 1e6)::bigint * 1024
+        + nextval('trunkline.node_serial') % 1024;
+end $$;
+
+-- Runs statements on this node alone.
+create or replace function trunkline._run_here(script text) returns boolean
+language plpgsql set citus.enable_ddl_propagation = off set check_function_bodies = off
+set client_min_messages = warning set search_path = pg_catalog, pg_temp as $$
+begin
+    execute script;
+    return true;
+end $$;
+
+-- Runs one of a shard's functions, or with no `entry` the script in `arguments`. Returns null if the
+-- shard has moved here, and this node lacks its functions or the queue's sequence. `ticket` is that
+-- of the row in trunkline.call which brought the call.
+create or replace function trunkline._dispatch(
+    part integer, ticket bigint, shard bigint, code text, entry text, context text[],
+    arguments text[]
+) returns text[] language plpgsql as $$
+declare
+    result text[];
+begin
+    if entry is not null and to_regclass(code || '.queue') is not null
+       and to_regclass('trunkline.ids_' || part || '_' || shard) is not null then
+        execute format('select %I.%I($1, $2, $3, $4)', code, entry)
+        into result using part, ticket, context, arguments;
+        return result;
+    elsif ticket is not null then
+        execute format('delete from trunkline.call_%s where queue_id = $1 and ticket = $2', shard)
+        using part, ticket;
+    end if;
+    return case when entry is null and trunkline._run_here(arguments[1]) then '{}'::text[] end;
+end $$;
+
+-- Citus takes nothing but an immutable function in RETURNING. Its first arguments are columns, so
+-- it is still run exactly once, beside the row.
+create or replace function trunkline._on_shard(
+    part integer, ticket bigint, shard bigint, code text, entry text, context text[],
+    arguments text[]
+) returns text[] language plpgsql immutable as $$
+begin
+    return trunkline._dispatch(part, ticket, shard, code, entry, context, arguments);
+end $$;

@@ -1,0 +1,33 @@
+-- Runs the engine on Citus. docs/design.md says how. This follows the engine's own installation,
+-- which has just put every function back as it is written.
+
+if not exists (select from pg_extension e where e.extname = 'citus') then
+    raise exception using errcode = 'TL006', message =
+        'This database does not have the citus extension. Create it on every node first.';
+elsif not exists (select from pg_dist_node n where n.groupid = 0) or not citus_is_coordinator() then
+    raise exception using errcode = 'TL006', message =
+        'Trunkline is installed on the Citus coordinator, which must know its own address. '
+        'Connect to it, and call citus_set_coordinator_host() first.';
+end if;
+
+declare
+    script text;
+    noise text := current_setting('client_min_messages');
+begin
+perform set_config('client_min_messages', 'warning', true),
+        set_config('citus.multi_shard_modify_mode', 'sequential', true);
+{definitions}
+perform trunkline._redirect_views();
+perform set_config('citus.enable_ddl_propagation', 'on', true);
+{distributed}
+perform trunkline._distribute();
+perform set_config('citus.enable_ddl_propagation', 'off', true);
+
+script := trunkline._generate($shard${shard}$shard$);
+{coordinator}
+perform trunkline._publish_functions(n.oid) from pg_namespace n
+where n.nspname = 'trunkline'
+   or (n.nspname = 'pgmq' and to_regproc('pgmq._trunkline_queue') is not null);
+perform trunkline._load_shards(script);
+perform set_config('client_min_messages', noise, true);
+end;
