@@ -56,3 +56,11 @@ language sql as $$ select false $$;
 
 create or replace function trunkline._drop_periods() returns bigint
 language sql as $$ select 0::bigint $$;
+
+create or replace function trunkline.begin_move() returns void
+language plpgsql as $$
+begin
+    raise feature_not_supported using
+        message = 'queues on Citus cannot be moved by logical replication',
+        hint = 'Add the new nodes to the cluster, and drain the old ones.';
+end $$;

@@ -6,12 +6,13 @@
 create or replace function trunkline._sequence_script(
     q trunkline.queue, part integer, reserved bigint
 ) returns text language sql stable as $$
-    select format(
-        'create sequence if not exists trunkline.ids_%1$s_%2$s increment %3$s start %4$s
-         owned by trunkline.call_%2$s.queue_id;',
-        part, trunkline._shard(part), s.step,
-        reserved + 1 + (s.remainder + s.step - (reserved + 1) % s.step) % s.step)
-    from trunkline._parts(q) p, lateral (
+    select format('select trunkline._run_here(%L) where to_regclass(%L) is null', format(
+        'create sequence %1$s increment %2$s start %3$s owned by trunkline.call_%4$s.queue_id;
+         select setval(%1$L, %3$s - %2$s) where %3$s > %2$s',
+        n.name, s.step, reserved + 1 + (s.remainder + s.step - (reserved + 1) % s.step) % s.step,
+        trunkline._shard(part)), n.name)
+    from format('trunkline.ids_%s_%s', part, trunkline._shard(part)) n (name),
+         trunkline._parts(q) p, lateral (
         select greatest(cardinality(p), 1), coalesce(array_position(p, part) - 1, 0)
     ) s (step, remainder)
 $$;
@@ -84,11 +85,19 @@ begin
         'trunkline.home_' || trunkline._shard(part, 'trunkline.home'), part, q));
 end $$;
 
--- Gives a part its row and its sequence. The queue's own sequence becomes the reserve of ids.
-create or replace function trunkline._open_home(q trunkline.queue, part integer) returns void
+-- Waits for open transactions that have written to a queue, and holds off others until commit. The
+-- queue's own sequence becomes the reserve of its ids, which grows in long steps.
+create or replace function trunkline._stop_writers(q trunkline.queue) returns void
 language plpgsql as $$
 begin
     execute format('alter sequence %s increment 1024', q.ids);
+end $$;
+
+-- Gives a part its row and its sequence.
+create or replace function trunkline._open_home(q trunkline.queue, part integer) returns void
+language plpgsql as $$
+begin
+    perform trunkline._stop_writers(q);
     perform trunkline._copy_home(q, part);
     perform trunkline._run_beside(
         part, trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)));
@@ -98,7 +107,7 @@ end $$;
 create or replace function trunkline._close_home(q trunkline.queue, part integer) returns void
 language plpgsql as $$
 begin
-    execute format('alter sequence %s increment 1024', q.ids);
+    perform trunkline._stop_writers(q);
     perform trunkline._run_beside(part, string_agg(format(
         'delete from trunkline.%s_%s where %s = %s;',
         s.name, trunkline._shard(part, ('trunkline.' || s.name)::regclass), s.column_name, part), '')

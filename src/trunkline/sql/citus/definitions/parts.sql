@@ -32,6 +32,14 @@ language sql as $$
     order by a.archived_at limit 1
 $$;
 
+-- Passes over at least `count` ids, and returns the one that comes next.
+create or replace function trunkline._part_skip(q trunkline.queue, count integer)
+returns setof bigint language sql as $$
+    select setval(q.ids, nextval(q.ids) + (count - 1) / s.seqincrement * s.seqincrement)
+        + s.seqincrement
+    from pg_sequence s where s.seqrelid = q.ids
+$$;
+
 -- Does up to `batch` of a task of upkeep, and returns how much. All but trimming serve the whole
 -- shard.
 create or replace function trunkline._part_upkeep(

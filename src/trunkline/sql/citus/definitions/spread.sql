@@ -31,7 +31,7 @@ begin
     elsif num_nonnulls(q.max_leased, q.rate_limit) > 0 then
         perform trunkline._refuse('queue', 'one without max_leased or rate_limit', queue);
     end if;
-    execute format('alter sequence %s increment 1024', q.ids);
+    perform trunkline._stop_writers(q);
     if trunkline._parts(q) <> '{}' or pg_sequence_last_value(q.ids) is not null then
         perform trunkline._refuse(
             'queue', 'a new one, which is not spread and has had no message', to_json(queue)::text);
