@@ -290,18 +290,29 @@ def test_a_batch_of_runs_does_not_read_the_tails_that_it_leaves(sql, interleave)
 
 
 @key_counts
-def test_the_dead_rows_of_some_keys_cost_other_keys_nothing(sql, connect, keys):
+@pytest.mark.parametrize("hold", [snapshot, writer, sender])
+def test_keyed_cost_does_not_follow_the_rows_that_an_open_transaction_pins(
+    sql, connect, keys, hold
+):
+    load = Load(sql, keys)
+    hold(connect())
+    assert_flat(load.churn, lambda: load.measure(rounds=10), small=1000, large=8000)
+
+
+@pytest.mark.parametrize("options", [{}, {"replace": True}], ids=["plain", "replacing"])
+def test_cost_does_not_follow_the_uses_of_a_dedupe_key_that_a_snapshot_pins(sql, connect, options):
     load = Load(sql)
     snapshot(connect())
-    churned = (f"old {n % keys}" for n in itertools.count())
-    measured = (f"new {n}" for n in itertools.count())
 
-    def grow(count):
-        load.keys = churned
-        load.churn(count)
-        load.keys = measured
+    def use(count):
+        load.costs = defaultdict(list)
+        for _ in range(count):
+            for name in ("send", "twin"):
+                load.metered(name, load.client.send, "q", BODY, dedupe="d", **options)
+            load.metered("pop", load.client.pop, "q")
+        return {name: mean(costs) for name, costs in load.costs.items()}
 
-    assert_flat(grow, load.measure, small=1000, large=8000)
+    assert_flat(use, lambda: use(20), small=60, large=400)
 
 
 @pytest.mark.parametrize("condition", [delayed, waiting, queues, backlog_of_another_queue])

@@ -1,7 +1,11 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psycopg
 import pytest
 
+from tests.sql.clock import HOUR, Clock
 from tests.support import ids, wait_for
 
 
@@ -190,7 +194,7 @@ def test_an_open_replacement_holds_up_no_ack(sql, connect):
 def test_a_sender_does_not_wait_for_the_receiver_who_buries_its_expired_twin(sql, connect):
     sql.client.send("q", "expired", dedupe="d", ttl=0)
     assert connect().begin().client.receive("q") == []
-    assert sql.begin().client.send("q", "new", dedupe="d") in (1, 2)
+    assert sql.begin().client.send("q", "new", dedupe="d") == 2
 
 
 def test_a_receiver_does_not_wait_for_the_sender_who_follows_an_expired_twin(sql, connect):
@@ -219,3 +223,73 @@ def test_two_open_replacements_of_a_waiting_message_leave_one(sql, connect):
         assert sent.result() == 1
     second.commit()
     assert bodies(sql.client) == ["newest"]
+
+
+def use(sql, clock, times):
+    """Take and free the key, and let upkeep delete all but its last row."""
+    sql.client.configure_queue("q", dedupe_window=1)
+    for _ in range(times):
+        sql.client.send("q", "spent", dedupe="d")
+        assert sql.client.pop("q")
+        clock.advance(HOUR)
+    if times > 1:
+        sql.client.upkeep()
+
+
+@pytest.mark.parametrize("upkeep_ends", ["commit", "rollback"])
+@pytest.mark.parametrize("uses", [1, 2, 3])
+def test_twins_on_either_side_of_upkeep_make_one_message(sql, connect, uses, upkeep_ends):
+    use(sql, Clock(sql), uses)
+    keeper, second = connect().begin(), connect()
+    keeper.client.upkeep()
+    assert keeper.value("select count(*) from trunkline.dedupe") == 0
+    first = connect().begin()
+    sent = first.client.send("q", "first", dedupe="d")
+    keeper.run(upkeep_ends)
+    with ThreadPoolExecutor() as pool:
+        twin = pool.submit(second.client.send, "q", "second", dedupe="d")
+        sql.wait_until_blocked(second)
+        first.commit()
+        assert twin.result() == sent
+    assert bodies(sql.client) == ["first"]
+
+
+@pytest.mark.parametrize("uses_since", [0, 1, 3])
+@pytest.mark.parametrize("uses_before", [0, 1, 3])
+def test_an_old_snapshot_cannot_take_a_key_that_is_taken(sql, connect, uses_before, uses_since):
+    clock = Clock(sql)
+    use(sql, clock, uses_before)
+    stale = connect().begin("repeatable read")
+    stale.run("select 1")
+    use(sql, clock, uses_since)
+    sql.client.send("q", "first", dedupe="d")
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        stale.run("select trunkline.send('q', '0', dedupe => 'd')")
+
+
+def test_racing_senders_consumers_and_upkeep_never_leave_two_twins_live(sql, connect):
+    twins = "select count(*) - count(distinct dedupe) from trunkline.message"
+    forget = """select trunkline._forget_dedupes(100, clock_timestamp(), coalesce(max(xid_age), -1))
+                from trunkline._holders()"""
+
+    def work(seed):
+        rng, rival, most = random.Random(seed), connect(), 0
+        for _ in range(250):
+            rival.begin(rng.choice(["read committed"] * 3 + ["repeatable read"]))
+            rival.run("set local lock_timeout = '20s'")
+            with suppress(psycopg.errors.SerializationFailure):
+                dedupes = rng.sample("abcdef", 2)
+                if seed == 0:
+                    rival.run(forget)
+                elif rng.random() < 0.6:
+                    rival.run("select trunkline.pop('q', 6)")
+                else:
+                    rival.run("select trunkline.send_batch('q', '{0,0}', dedupes => %s)", dedupes)
+                rival.run("select pg_sleep(%s)", rng.choice([0, 0, 0.002]))
+            rival.run(rng.choice(["commit"] * 5 + ["rollback"]))
+            most = max(most, rival.value(twins))
+        return most
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0] * 4
+    assert sql.client.send("q", 0) > 100

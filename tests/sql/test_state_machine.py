@@ -459,6 +459,10 @@ class Engine(RuleBasedStateMachine):
 def test_the_engine_keeps_the_contract(connect):
     connections = [connect() for _ in range(4)]
     clock = Clock(connections[AUTOCOMMIT])
+    # These histories are short, so let every other message give its key a floor.
+    connections[AUTOCOMMIT].run("""
+        create or replace function trunkline._is_milestone(id bigint) returns boolean
+        language sql immutable as 'select id % 2 = 0'""")
     for connection in connections:
         connection.run("set lock_timeout = '2s'")
     examples = os.environ.get("TRUNKLINE_EXAMPLES")

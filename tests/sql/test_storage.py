@@ -112,6 +112,47 @@ def test_a_crash_loses_only_unlogged_messages_and_reuses_no_id():
             assert client.ack_batch([held["unlogged"]]) == []
 
 
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda client: client.send("q", 0),
+        lambda client: client.send("q", 0, dedupe="d"),
+        lambda client: client.send_batch("q", [0])[0],
+        lambda client: client.send_batch("q", [0], delay=1)[0],
+        lambda client: client.send_batch("q", [0], dedupes=["d"])[0],
+        lambda client: client.publish("topic", 0)["q"],
+    ],
+)
+def test_every_way_of_sending_notices_that_the_unlogged_table_was_emptied(connect, send):
+    sql = connect()
+    sql.client.create_queue("q", storage="unlogged")
+    sql.client.bind("q", "topic")
+    assert send(sql.client) == 1
+    assert sql.client.purge("q") == 1
+    assert send(sql.client) == 2
+    sql.run("truncate trunkline.message_1")
+    open_sender = connect().begin()
+    assert open_sender.client.send("q", 0) > 1000
+    sql.run("set lock_timeout = '2s'")
+    first = send(sql.client)
+    open_sender.commit()
+    assert sql.client.purge("q") == 2
+    assert send(sql.client) == first + 1
+
+
+def test_an_unlogged_queue_reuses_no_id_when_its_sequence_never_reached_the_disk():
+    with temporary_postgres({"wal_writer_delay": "10s", "autovacuum": "off"}) as server:
+        schema.install(server.dsn)
+        with Sql(server.dsn) as sql, Sql(server.dsn) as left_open:
+            sql.client.create_queue("q", storage="unlogged")
+            left_open.begin().client.send("q", 0)  # logs the next 32 ids
+            last = [sql.client.send("q", 0) for _ in range(20)][-1]
+            server.restart("immediate")
+            left_open.connection.close()
+        with Sql(server.dsn) as sql:
+            assert sql.client.send("q", 0) > last
+
+
 def test_every_table_can_be_published_for_logical_replication(sql, admin_dsn):
     sql.client.create_queue("dedicated", storage="dedicated")
     with Sql(admin_dsn) as admin:

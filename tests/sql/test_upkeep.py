@@ -3,6 +3,7 @@ from threading import Barrier
 
 import pytest
 
+from tests.sql.clock import HOUR, Clock
 from tests.support import ids, wait_for
 
 BRIEF = 0.05
@@ -44,8 +45,9 @@ def test_it_buries_expired_messages_that_no_receive_meets(sql):
 
 
 def test_it_works_in_bounded_rounds_and_says_when_more_is_left(sql):
-    sql.client.configure_queue("q", dedupe_window=0.000001)
+    clock = Clock(sql)
     sql.client.send_batch("q", range(5), ttl=0, dedupes=list("abcde"))
+    clock.advance(HOUR)
     rounds = [upkeep(sql, 2) for _ in range(4)]
     for task in ("expired messages", "forgotten dedupe keys"):
         progress = [(tasks[task].done, tasks[task].more) for tasks in rounds]
@@ -174,14 +176,18 @@ def test_an_old_snapshot_can_archive_after_its_partition_was_dropped(sql, connec
 
 
 def test_an_open_round_makes_no_sender_wait(sql, connect):
-    client = sql.client
+    client, clock = sql.client, Clock(sql)
     client.configure_queue("q", retention=BRIEF, archive=True, dedupe_window=BRIEF)
     client.send("q", 1, dedupe="spent")
     client.pop("q")
-    client.send("q", 2, key="k", ttl=0)
-    outlast(sql, 2 * BRIEF)
-    assert upkeep(connect().begin())["expired messages"].done == 1
-    assert sql.begin().client.send("q", 3, key="k", dedupe="new") == 3
+    client.send("q", 2, key="k", dedupe="expired", ttl=0)
+    clock.advance(HOUR)
+    tasks = upkeep(connect().begin())
+    assert (tasks["expired messages"].done, tasks["forgotten dedupe keys"].done) == (1, 2)
+    assert sql.begin().client.send_batch("q", [3, 4], key="k", dedupes=["spent", "expired"]) == [
+        3,
+        4,
+    ]
 
 
 def test_it_waits_for_no_open_consumer(sql, connect):

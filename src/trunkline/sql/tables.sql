@@ -44,6 +44,8 @@ create index queue_dead_letter_queue on trunkline.queue (dead_letter_queue_id)
 --            `leased_until`.
 --   parked   track 1, with no lane. It waits behind an earlier message of its key.
 --
+-- A row with a negative queue_id is no message: see _add_witness.
+--
 -- A writer takes its transaction id before it draws an id or reads the clock for `due`, and never
 -- writes a `due` earlier than that reading. The floor depends on both.
 create table trunkline.message (
@@ -76,8 +78,6 @@ create index message_timed on trunkline.message (lane, queue_id, due, id)
     where lane is not null;
 create index message_key on trunkline.message (queue_id, key, id)
     where key is not null;
-create unique index message_key_holder on trunkline.message (queue_id, store, key, slot)
-    where slot is not null;
 create index message_expiry on trunkline.message (expires_at)
     where expires_at is not null;
 
@@ -115,6 +115,27 @@ create table trunkline.lease_watch (
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         vacuum_truncate = false);
 
+-- Who holds each key, and where its messages start. See turns.sql. The row that counts has the
+-- highest serial. One that has moved from serial 0 leaves an empty row there, so that a receiver
+-- whose snapshot shows neither still meets a conflict. A negative serial is a revival, and has only
+-- `from_id`.
+create table trunkline.turn (
+    queue_id integer not null,
+    serial bigint not null,
+    since timestamptz,         -- when it was inserted or moved; null for the empty row
+    first_id bigint,           -- the key's messages that have a slot
+    last_id bigint,            -- are all between these two
+    from_id bigint,            -- the key's floor
+    server_start timestamptz,  -- as in trunkline.floor, and so are the next two
+    open_xids xid8[],
+    open_ids bigint[],
+    key text collate "C" not null,
+    primary key (queue_id, key, serial)
+) with (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 5000,
+        vacuum_truncate = false);
+
+create index turn_since on trunkline.turn (since) where since is not null;
+
 -- Keys whose turn may have passed to a parked message. See keys.sql.
 create table trunkline.handover (
     queue_id integer not null,
@@ -137,13 +158,15 @@ create table trunkline.admission (
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         vacuum_truncate = false);
 
+-- One row for each time that a dedupe key was taken. The highest serial counts. See dedupe.sql.
 create table trunkline.dedupe (
     queue_id integer not null,
-    key text collate "C" not null,
-    id bigint not null,
     live boolean not null default true,
+    serial bigint not null,
+    id bigint not null,
     until timestamptz,  -- null while the message is live and cannot expire
-    constraint dedupe_pkey primary key (queue_id, key)
+    key text collate "C" not null,
+    constraint dedupe_pkey primary key (queue_id, key, serial)
 ) with (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 
 create index dedupe_until on trunkline.dedupe (until) where until is not null;

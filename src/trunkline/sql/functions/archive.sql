@@ -110,7 +110,7 @@ begin
     ), sent as (
         insert into trunkline.message (
             id, queue_id, store, track, lane, due, sent_at, priority, key, headers, body)
-        select nextval(q.ids), q.id, q.store, t.timed::integer,
+        select nextval((select trunkline._ids(q))), q.id, q.store, t.timed::integer,
                case when t.timed then trunkline._fresh_lane(p.priority) end,
                case when t.timed then at end, at, p.priority, p.key, p.headers, p.body
         from page p, lateral (select p.key is not null or p.priority <> 0) t (timed)

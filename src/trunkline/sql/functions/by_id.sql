@@ -46,15 +46,20 @@ returns void language plpgsql as $$
 declare
     at timestamptz := trunkline._writer_clock();
 begin
-    update trunkline.message m
-    set key = u.key, track = 1, due = greatest(at, m.due, m.leased_until),
-        -- Each key's first stays in a lane, and brings the others back when its turn has passed.
-        lane = case when u.first or m.leased_until is not null
-                    then trunkline._waiting_lane(m.priority) end
-    from (select k.place, k.key,
-                 row_number() over (partition by k.key collate "C" order by k.n) = 1 as first
-          from unnest(places, keys) with ordinality k (place, key, n)) u
-    where m.store = q.store and m.ctid = u.place;
+    with keyed as (
+        update trunkline.message m
+        set key = u.key, track = 1, due = greatest(at, m.due, m.leased_until),
+            -- Each key's first stays in a lane, and brings the others back after its turn.
+            lane = case when u.first or m.leased_until is not null
+                        then trunkline._waiting_lane(m.priority) end
+        from (select k.place, k.key,
+                     row_number() over (partition by k.key collate "C" order by k.n) = 1 as first
+              from unnest(places, keys) with ordinality k (place, key, n)) u
+        where m.store = q.store and m.ctid = u.place
+        returning m.ctid
+    )
+    select array_agg(k.ctid) into places from keyed k;
+    perform trunkline._note_revivals(q, places);
 end $$;
 
 -- Makes locked messages available at a given time, or now if that has passed. For one that has a
@@ -102,9 +107,11 @@ begin
         body = case when same_body then m.body end,
         body_jsonb = case when same_body then m.body_jsonb else body end,
         key = coalesce(new_key, m.key), slot = case when new_key is null then m.slot end
-    where m.store = q.store and m.ctid = moved;
-    if new_key is not null and was.key is not null then
-        perform trunkline._pass_turn(q, array[was.key]);
+    where m.store = q.store and m.ctid = moved
+    returning m.ctid into moved;
+    if new_key is not null then
+        perform trunkline._note_revivals(q, array[moved]);
+        perform trunkline._end_turns(q, array[was.key], array[was.id]);
     end if;
 end $$;
 

@@ -125,8 +125,10 @@ language sql as $$
 $$;
 
 -- Returns a new message id, having first given this transaction an id, likewise.
-create or replace function trunkline._draw_id(ids regclass) returns bigint
-language sql as $$ select case when pg_current_xact_id() is not null then nextval(ids) end $$;
+create or replace function trunkline._draw_id(q trunkline.queue) returns bigint
+language sql as $$
+    select case when pg_current_xact_id() is not null then nextval(trunkline._ids(q)) end
+$$;
 
 create or replace function trunkline._microseconds(at timestamptz) returns bigint
 language sql stable as $$ select (date_part('epoch', at) * 1e6)::bigint $$;

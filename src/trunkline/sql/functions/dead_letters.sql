@@ -37,15 +37,15 @@ begin
     ), forwarded as (
         insert into trunkline.message (
             id, queue_id, store, track, lane, due, sent_at, priority, key, headers, body)
-        select nextval(target.ids), target.id, target.store, 1, trunkline._fresh_lane(d.priority),
-               at, at, d.priority, d.key,
+        select nextval((select trunkline._ids(target))), target.id, target.store, 1,
+               trunkline._fresh_lane(d.priority), at, at, d.priority, d.key,
                coalesce(d.headers, '{}') || jsonb_build_object('dead_letter', jsonb_build_object(
                    'queue', q.name, 'id', d.id, 'reason', d.reason, 'attempt', d.attempt,
                    'errors', d.final_errors)),
                trunkline._body(d.body, d.body_jsonb)
         from dead d where target.id is not null
     )
-    select array_agg(d.id) as ids, array_agg(d.key) filter (where d.key is not null) as keys,
+    select array_agg(d.id) as ids, case when count(d.key) > 0 then array_agg(d.key) end as keys,
            array_agg(d.dedupe) as dedupes
     into gone from dead d;
 
@@ -74,6 +74,7 @@ begin
         returning m.ctid
     )
     select coalesce(array_agg(r.ctid), '{}') into places from revived r;
+    perform trunkline._note_revivals(q, places);
     return places;
 end $$;
 

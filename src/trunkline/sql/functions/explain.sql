@@ -5,18 +5,16 @@ create or replace function trunkline._blocker(
     q trunkline.queue, m trunkline.message, at timestamptz
 ) returns table (id bigint, how text) language sql stable as $$
     select b.id, b.how from (
-        select 1, h.id, 'is leased' from trunkline.message h
-        where h.queue_id = q.id and h.store = q.store and h.key = m.key and h.slot is not null
-          and h.leased_until > at and h.id <> m.id
+        select 1, k.id, 'is leased' from trunkline._head(q, m.key) h,
+            trunkline._key_holders(q, m.key, h.first_id, h.last_id) k
+        where k.leased_until > at and k.id <> m.id
         union all
         (select 2, d.id, 'is a dead letter' from trunkline.dead_letter d
          where q.dead_letters_block_key and d.queue_id = q.id and d.key = m.key and d.id < m.id
          order by d.key, d.id limit 1)
         union all
-        (select 3, h.id, case when h.due > at then 'is delayed' else 'goes first' end
-         from trunkline.message h
-         where h.queue_id = q.id and h.store = q.store and h.key = m.key and h.id < m.id
-         order by h.id limit 1)
+        select 3, h.id, case when n.due > at then 'is delayed' else 'goes first' end
+        from trunkline._head(q, m.key) h, trunkline._message(q, h.id) n where h.id < m.id
     ) b (rank, id, how)
     order by b.rank, b.id limit 1
 $$;

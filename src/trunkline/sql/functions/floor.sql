@@ -15,14 +15,19 @@ language sql as $$
     select pg_visible_in_snapshot(xid, seen) and pg_xact_status(xid) is distinct from 'in progress'
 $$;
 
+-- Returns whether the caller may see what a listed transaction wrote.
+create or replace function trunkline._is_uncovered(xid xid8, seen pg_snapshot) returns boolean
+language sql as $$
+    select trunkline._has_finished(xid, seen) or (xid = pg_current_xact_id_if_assigned()) is true
+$$;
+
 -- Returns a floor lowered for each listed transaction that `seen` shows as finished, or that is
 -- the caller's own.
 create or replace function trunkline._lowered(inout f trunkline.floor, seen pg_snapshot)
 language plpgsql as $$
 begin
     for i in 1..coalesce(cardinality(f.open_xids), 0) loop
-        if trunkline._has_finished(f.open_xids[i], seen)
-           or f.open_xids[i] = pg_current_xact_id_if_assigned() then
+        if trunkline._is_uncovered(f.open_xids[i], seen) then
             if f.open_ids[i] < f.express_from then
                 f.express_from := f.open_ids[i];
                 f.reached := least(f.reached, f.express_from);

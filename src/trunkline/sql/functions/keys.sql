@@ -5,19 +5,15 @@
 -- or else leaves a handover, because it cannot see its rivals' uncommitted work. A later receiver
 -- looks at those keys again, so the last change to a key is always followed by a complete look.
 --
--- The unique index message_key_holder is what rules out two holders, at any isolation level.
+-- What rules out two holders is in turns.sql.
 
 -- Returns the message whose turn it is, or no row if the key is empty, held or blocked.
 create or replace function trunkline._turn(q trunkline.queue, wanted text, at timestamptz)
 returns table (id bigint, place tid, parked boolean) language sql stable as $$
-    select h.id, h.ctid, h.lane is null
-    from (select m.id, m.ctid, m.lane from trunkline.message m
-          where m.queue_id = q.id and m.store = q.store and m.key = wanted collate "C"
-          order by m.id limit 1) h
-    where (select m.slot from trunkline.message m
-           where m.queue_id = q.id and m.store = q.store and m.key = wanted collate "C"
-             and m.slot is not null and m.leased_until > at
-           order by m.slot limit 1) is null
+    select h.id, h.place, h.parked from trunkline._head(q, wanted) h
+    where not exists (
+           select from trunkline._key_holders(q, wanted, greatest(h.first_id, h.id), h.last_id) k
+           where k.leased_until > at offset 0)
       and (not q.dead_letters_block_key or coalesce((
            select d.id > h.id from trunkline.dead_letter d
            where d.queue_id = q.id and d.key = wanted collate "C"
@@ -137,47 +133,4 @@ begin
     )
     select array_agg(distinct p.key) into keys from parked p;
     return trunkline._pass_turn(q, keys);
-end $$;
-
--- Takes the slots from other messages of these messages' keys, and with them the right to extend
--- their lapsed leases. Raises a unique violation if one of those leases is running.
-create or replace function trunkline._evict_others(q trunkline.queue, places tid[]) returns void
-language plpgsql as $$
-declare
-    stale tid[];
-    running boolean;
-begin
-    select array_agg(h.ctid), bool_or(h.leased_until > clock_timestamp()) into stale, running
-    from trunkline.message c, lateral (
-        select m.ctid, m.leased_until from trunkline.message m
-        where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.slot is not null
-          and m.id <> c.id
-        order by m.slot for update) h
-    where c.store = q.store and c.ctid = any(places);
-    if running then
-        raise unique_violation;
-    elsif stale is not null then
-        update trunkline.message m set slot = null where m.store = q.store and m.ctid = any(stale);
-    end if;
-end $$;
-
--- Leases locked messages whose turn it was, and returns where they now are. A rival who saw another
--- first message for one of the keys, because a send committed late, shows up as a conflict in the
--- index. Each is then tried `alone`, and left out after a moment's wait if the rival still has it.
-create or replace function trunkline._lease_turns(
-    q trunkline.queue, places tid[], lease interval, consumer text, alone boolean default false
-) returns tid[] language plpgsql set lock_timeout = '10ms' as $$
-declare
-    leased tid[];
-begin
-    if alone then
-        perform trunkline._evict_others(q, places);
-    end if;
-    leased := trunkline._lease_timed(q, places, lease, consumer, 1);
-    perform trunkline._evict_others(q, leased);
-    return leased;
-exception when unique_violation or lock_not_available then
-    return array(
-        select unnest(trunkline._lease_turns(q, array[p], lease, consumer, true))
-        from unnest(places) p where not alone);
 end $$;

@@ -166,6 +166,8 @@ begin
             bell = ('trunkline.bell_' || created)::regclass,
             store = trunkline._choose_store(coalesce(storage, 'shared'))
         where t.id = created;
+        perform trunkline._add_witness(t, 0) from trunkline.queue t
+        where t.id = created and t.store = 1;
     end if;
 
     existing := trunkline._storage((trunkline._queue(queue, 'any')).store);
@@ -223,18 +225,21 @@ declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
     purged bigint;
     keys text[];
+    ids bigint[];
 begin
     with gone as (
         delete from trunkline.message m where m.queue_id = q.id and m.store = q.store
         returning m.id, m.key, m.dedupe
     ), forgotten as (
-        delete from trunkline.dedupe d
+        update trunkline.dedupe d set live = false, until = clock_timestamp()
         where d.queue_id = q.id and d.live
           and d.id in (select g.id from gone g where g.dedupe is not null) is true
     )
-    select count(*), array_agg(distinct g.key) filter (where g.key is not null)
-    into purged, keys from gone g;
-    perform trunkline._pass_turn(q, keys);
+    select coalesce(sum(k.n), 0), array_agg(k.key), array_agg(k.id) into purged, keys, ids
+    from (select g.key, count(*) as n,
+                 coalesce(min(g.id) filter (where trunkline._is_milestone(g.id)), min(g.id)) as id
+          from gone g group by g.key) k;
+    perform trunkline._end_turns(q, keys, ids);
     return purged;
 end $$;
 
@@ -254,11 +259,12 @@ begin
         return false;
     end if;
     execute format('drop sequence %s, %s', q.ids, q.bell);
-    delete from trunkline.message t where t.queue_id = q.id and t.store = q.store;
+    delete from trunkline.message t where t.queue_id in (q.id, -q.id) and t.store = q.store;
     delete from trunkline.dead_letter t where t.queue_id = q.id;
     delete from trunkline.archive t where t.queue_id = q.id;
     delete from trunkline.dedupe t where t.queue_id = q.id;
     delete from trunkline.admission t where t.queue_id = q.id;
+    delete from trunkline.turn t where t.queue_id = q.id;
     delete from trunkline.handover t where t.queue_id = q.id;
     delete from trunkline.lease_watch t where t.queue_id = q.id;
     delete from trunkline.floor t where t.queue_id = q.id;

@@ -46,7 +46,7 @@ begin
         perform trunkline._free_dedupes(q, ids, dedupes);
     end if;
     if keys is not null then
-        perform trunkline._pass_turn(q, keys);
+        perform trunkline._end_turns(q, keys, ids);
     elsif q.max_leased is not null then
         perform trunkline._wake(q);
     end if;
@@ -69,7 +69,7 @@ begin
         delete from trunkline.message m where m.store = q.store and m.ctid = any(places)
         returning m.id, m.key, m.dedupe
     )
-    select coalesce(array_agg(g.id), '{}'), array_agg(g.key) filter (where g.key is not null),
+    select coalesce(array_agg(g.id), '{}'), case when count(g.key) > 0 then array_agg(g.key) end,
            case when count(g.dedupe) > 0 then array_agg(g.dedupe) end
     into ids, keys, dedupes from (select * from gone order by id) g;
     if num_nonnulls(keys, dedupes, q.max_leased) > 0 then

@@ -92,5 +92,8 @@ begin
     loop
         leased := leased || trunkline._lease_timed(q, runs.places, lease, consumer, runs.slot);
     end loop;
+    if leased <> '{}' then
+        perform trunkline._widen_turns(q, leased);
+    end if;
     return leased;
 end $$;

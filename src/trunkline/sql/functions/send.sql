@@ -103,7 +103,8 @@ begin
         insert into trunkline.message as m (
             id, queue_id, store, track, lane, due, sent_at, expires_at, priority,
             key, dedupe, headers, body, body_jsonb)
-        select coalesce(s.id, nextval(q.ids)), q.id, q.store, (lane is not null)::integer,
+        select coalesce(s.id, nextval((select trunkline._ids(q)))), q.id, q.store,
+               (lane is not null)::integer,
                case when s.follower is not true then lane end, due, sent_at, expires_at, priority,
                s.key, s.dedupe, coalesce(headers || s.headers, s.headers, headers), s.body,
                s.body_jsonb
@@ -127,7 +128,7 @@ begin
     insert into trunkline.message as m (
         id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers, body,
         body_jsonb)
-    values (trunkline._draw_id(q.ids), q.id, q.store, (lane is not null)::integer, lane, due,
+    values (trunkline._draw_id(q), q.id, q.store, (lane is not null)::integer, lane, due,
             coalesce(sent_at, clock_timestamp()), expires_at, priority, key, headers, body,
             body_jsonb)
     returning case when trunkline._announce(q) is not null then m.id end into id;
@@ -254,7 +255,8 @@ begin
         at := trunkline._writer_clock();
         return query
         insert into trunkline.message as m (id, queue_id, store, track, sent_at, priority, body)
-        select nextval(q.ids), q.id, q.store, 0, at, 0, b.body from (select unnest(bodies)) b (body)
+        select nextval((select trunkline._ids(q))), q.id, q.store, 0, at, 0, b.body
+        from (select unnest(bodies)) b (body)
         returning m.id;
         announced := trunkline._announce(q);
         return;

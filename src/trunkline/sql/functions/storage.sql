@@ -68,3 +68,35 @@ create or replace function trunkline._storage(store smallint) returns text
 language sql immutable as $$
     select case store when 0 then 'shared' when 1 then 'unlogged' else 'dedicated' end
 $$;
+
+-- A send to the unlogged store does not wait for the WAL, so a crash can set its sequence back. The
+-- same crash takes the queue's witness: a row under the negative of its id.
+create or replace function trunkline._add_witness(q trunkline.queue, id bigint) returns void
+language sql as $$
+    insert into trunkline.message (id, queue_id, store, track, sent_at, priority)
+    values (id, -q.id, q.store, 0, now(), 0)
+$$;
+
+-- Returns an unlogged queue's sequence. If the witness is gone, it first moves that past any id
+-- that can have been given out. What WAL has not reached the disk covers far fewer.
+create or replace function trunkline._unlogged_ids(q trunkline.queue) returns regclass
+language plpgsql as $$
+declare
+    jumped bigint;
+begin
+    if not exists (select from trunkline.message m
+                   where m.queue_id = -q.id and m.store = q.store offset 0) then
+        begin
+            perform pg_advisory_xact_lock(hashtextextended('trunkline.ids', q.id));
+            jumped := setval(q.ids, trunkline._next_id(q) - 1 + 10000000);
+            raise sqlstate 'TL999';  -- to let go of the lock at once
+        exception when sqlstate 'TL999' then
+            perform trunkline._add_witness(q, jumped);
+        end;
+    end if;
+    return q.ids;
+end $$;
+
+-- Returns the sequence to draw a queue's message ids from.
+create or replace function trunkline._ids(q trunkline.queue) returns regclass
+language sql as $$ select case when q.store = 1 then trunkline._unlogged_ids(q) else q.ids end $$;

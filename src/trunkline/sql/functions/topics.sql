@@ -158,7 +158,8 @@ begin
     -- One insert for all queues, because starting it costs more than a row does.
     return query
     with copies as materialized (
-        select q.id as queue_id, q.store, q.name, nextval(q.ids) as id, trunkline._announce(q)
+        select q.id as queue_id, q.store, q.name, nextval(trunkline._ids(q)) as id,
+               trunkline._announce(q)
         from trunkline._subscribers(topic, words) q
     ), added as (
         insert into trunkline.message (

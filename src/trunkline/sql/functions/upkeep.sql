@@ -16,25 +16,13 @@ begin
         join trunkline.queue q on q.id = g.queue_id);
 end $$;
 
--- Deletes up to `batch` dedupe keys whose window has ended, and returns how many.
-create or replace function trunkline._forget_dedupes(batch integer) returns bigint
-language plpgsql as $$
-declare
-    at timestamptz := clock_timestamp();
-    forgotten bigint;
-begin
-    delete from trunkline.dedupe t where t.ctid = any(array(
-        select d.ctid from trunkline.dedupe d where d.until <= at
-        order by d.until limit batch for update skip locked));
-    get diagnostics forgotten = row_count;
-    return forgotten;
-end $$;
-
 -- Does a bounded round of upkeep for all queues. Returns a row for each task, with how much it did
 -- and whether more is left; or no rows if another round is running. Call it in a transaction of its
 -- own. The tasks whose locks matter to others come last, just before the commit.
 create or replace function trunkline.upkeep(batch integer default 10000)
 returns table (task text, done bigint, more boolean) language plpgsql as $$
+declare
+    idle record;
 begin
     if not (trunkline._is_owner()
             or exists (select from trunkline.queue q where trunkline._may(q, 'consume'))) then
@@ -46,14 +34,20 @@ begin
     end if;
     return query select 'sampled queues', trunkline._sample_queues(batch), false;
     return query select 'scheduled messages', r.done, r.more from trunkline._run_schedules(batch) r;
+    -- What was used since the oldest snapshot stays: vacuum could not remove its dead rows.
+    select clock_timestamp() - interval '1 minute' - coalesce(max(h.age), '0') as cutoff,
+           coalesce(max(h.xid_age), -1) as xid_age
+    into idle from trunkline._holders() h;
     foreach task in array array['expired messages', 'opened periods', 'trimmed archive',
-                                'dropped periods', 'forgotten dedupe keys'] loop
+                                'dropped periods', 'idle keys', 'forgotten dedupe keys'] loop
         done := case task
             when 'expired messages' then trunkline._expire_messages(batch)
             when 'opened periods' then trunkline._rotate_archive()
             when 'trimmed archive' then trunkline._trim_archive(batch)
             when 'dropped periods' then trunkline._drop_periods()
-            when 'forgotten dedupe keys' then trunkline._forget_dedupes(batch)
+            when 'idle keys' then trunkline._forget_turns(batch, idle.cutoff)
+            when 'forgotten dedupe keys' then
+                trunkline._forget_dedupes(batch, idle.cutoff, idle.xid_age)
         end;
         more := done >= batch;
         return next;
