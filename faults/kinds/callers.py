@@ -13,8 +13,12 @@ import psycopg
 from faults.patience import OUTAGE, wait_for
 from faults.receiving import receive_uncommitted, settle
 from faults.scene import Fault, Scene
-from faults.sending import send_and_undo, transaction
+from faults.sending import A_FEW, send_and_undo, transaction
+from faults.workload import MANUAL
 from trunkline import Client
+
+# A transaction may receive its own sends before it rolls back, which the checker would report.
+_ELSEWHERE = {stream: count for stream, count in A_FEW.items() if stream != MANUAL}
 
 
 def long_snapshot(scene: Scene) -> None:
@@ -32,7 +36,7 @@ def long_sender(scene: Scene) -> None:
 
 def _old_snapshot(isolation: str, scene: Scene) -> None:
     """Sends, receives and acks on a snapshot that others have long since passed."""
-    shipment, began_at = scene.shipment(), monotonic()
+    shipment, began_at = scene.shipment(_ELSEWHERE), monotonic()
     with (
         suppress(*OUTAGE),
         scene.connect() as connection,
@@ -49,7 +53,7 @@ def _old_snapshot(isolation: str, scene: Scene) -> None:
 
 def savepoints(scene: Scene) -> None:
     """Holds messages under a savepoint and lets go of them, between sends that are kept."""
-    shipment, began_at = scene.shipment(), monotonic()
+    shipment, began_at = scene.shipment(_ELSEWHERE), monotonic()
     with suppress(*OUTAGE), scene.connect() as connection, transaction(connection, shipment):
         with connection.transaction():
             shipment.send(Client(connection))
@@ -63,7 +67,7 @@ def savepoints(scene: Scene) -> None:
 
 def prepared(scene: Scene) -> None:
     """Sends, receives and acks in a transaction that another connection ends."""
-    shipment, began_at, name = scene.shipment(), monotonic(), f"faults-{uuid4()}"
+    shipment, began_at, name = scene.shipment(_ELSEWHERE), monotonic(), f"faults-{uuid4()}"
     verb = scene.rng.choice(["commit", "commit", "rollback"])
     if verb == "rollback":
         shipment.rolled_back()
