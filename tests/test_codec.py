@@ -92,6 +92,7 @@ def test_what_json_cannot_hold_is_refused(client):
         *(math.nan, math.inf, {"a": [None, -math.inf]}, (math.nan,), {math.nan}),
         *(Line("a", math.nan), Parcel(UUID(int=1), [Line("a", math.inf)])),
         *(Customer(fullName="a", score=math.nan), [Customer(fullName="a", score=math.inf)]),
+        *([2**70, math.nan], [None, -math.nan]),
         *(object(), "\ud800", cycle),
     ]:
         with pytest.raises(InvalidBody):
@@ -101,6 +102,15 @@ def test_what_json_cannot_hold_is_refused(client):
     with pytest.raises(InvalidArgument, match="headers"):
         client.send("q", 1, headers={"score": math.nan})
     assert client.stats("q").sent == 0
+
+
+def test_a_null_is_not_taken_for_nan(client):
+    # The second has a NaN's first bytes in MessagePack, and the third has no form there at all.
+    bodies = [{"note": None, "price": 1.5}, [None, 0xCB7FF8], [None, 2**70]]
+    client.send_batch("q", bodies)
+    for body in bodies:
+        client.send("q", body)
+    assert [message.body for message in client.receive("q", 10)] == bodies * 2
 
 
 def test_a_typed_queue_takes_only_what_it_can_read(client):

@@ -1,6 +1,7 @@
 """Bodies to and from JSON."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -66,15 +67,27 @@ def _refuse_non_finite(value: object) -> None:
             _refuse_non_finite(item)
 
 
+def _dump_model(value: Any) -> Any:
+    return value.model_dump() if _is_pydantic(type(value)) else None
+
+
+_pack = msgspec.msgpack.Encoder(enc_hook=_dump_model).encode
+_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+
+
+def _may_hide_non_finite(value: object, document: bytes) -> bool:
+    """MessagePack keeps a float's bits, and searching those is far quicker than walking a value."""
+    try:
+        return b"null" in document and _NON_FINITE.search(_pack(value)) is not None
+    except (*_UNWRITABLE, OverflowError):
+        return True
+
+
 def _encode_exactly(value: object) -> bytes:
     """msgspec writes NaN and infinity as null, which would deliver something else than was sent."""
     document = _encode(value)
-    if b"null" in document and type(value) is not msgspec.Raw and decode_json(document) != value:
-        _refuse_non_finite(
-            msgspec.to_builtins(
-                value, enc_hook=lambda other: getattr(other, "model_dump", lambda: None)()
-            )
-        )
+    if type(value) is not msgspec.Raw and _may_hide_non_finite(value, document):
+        _refuse_non_finite(msgspec.to_builtins(value, enc_hook=_dump_model))
     return document
 
 
@@ -139,7 +152,7 @@ class Codec:
         except _UNWRITABLE:
             return None
         joined = b",".join(documents)
-        plain = len(joined) <= MAX_BODY_BYTES and b"null" not in joined
+        plain = len(joined) <= MAX_BODY_BYTES and not _may_hide_non_finite(bodies, joined)
         if plain and (self._kind is None or set(map(type, bodies)) == {self._kind}):
             return documents
         return None
