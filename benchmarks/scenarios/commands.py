@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from functools import partial
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Any
 
 from benchmarks import payloads, timing
@@ -72,10 +72,14 @@ with psycopg.connect(sys.argv[1]) as conn:
 
 
 async def _python(arguments: list[str]) -> bytes:
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, input=b"")
-    if done.returncode and "doctor" not in arguments:  # which exits with 1 when it finds something
-        raise RuntimeError(f"{arguments[:4]} failed: {done.stderr.decode()}")
-    return done.stdout
+    """Its output goes to a file, since `receive` hands a pipe one line at a time."""
+    with TemporaryFile() as output:
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, input=b"", stdout=output, stderr=subprocess.PIPE)
+        if done.returncode and "doctor" not in arguments:  # it exits with 1 on a finding
+            raise RuntimeError(f"{arguments[2:4]} failed: {done.stderr.decode()}")
+        output.seek(0)
+        return output.read()
 
 
 async def _bulk(send: list[str], receive: list[str], scale: float) -> Figures:
