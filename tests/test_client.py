@@ -147,6 +147,16 @@ def test_topics_and_history(client):
     assert "expired messages" in [task.task for task in client.upkeep()]
 
 
+def test_the_bounds_of_a_receive_a_page_and_upkeep(client):
+    client.send_batch("q", ["x" * 100] * 5)
+    messages = client.receive("q", 5, max_bytes=350)
+    assert ids(messages) == [1, 2, 3]
+    client.ack_batch(messages, archive=True)
+    assert ids(client.archived("q", up_to_id=2)) == [1, 2]
+    client.send_batch("q", [1, 2, 3], ttl=1e-6)
+    assert {task.task: task.done for task in client.upkeep(2)}["expired messages"] == 2
+
+
 def test_zero_means_zero(client):
     client.configure_queue("q", backoff=3600, max_backoff=3600)
     client.send("q", 0, delay=0)

@@ -93,8 +93,10 @@ def test_the_limits_themselves_are_allowed(client):
 def test_a_popped_message_has_no_ack_and_no_transaction(client):
     client.send("q", 1)
     [message] = client.pop("q")
-    with pytest.raises(InvalidArgument, match="receipt"):
+    with pytest.raises(InvalidArgument, match="was popped"):
         client.ack(message)
+    with pytest.raises(InvalidArgument, match="was popped"):
+        client.retry_batch([message])
     with pytest.raises(InvalidArgument, match="handlers"):
         message.transaction()
 

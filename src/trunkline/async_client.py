@@ -167,6 +167,7 @@ class AsyncClient:
         body_contains: Any = None,
         headers_contain: Headers | None = None,
         consumer: str | None = None,
+        max_bytes: int | None = None,
     ) -> list[Message[T]]:
         """Lease up to `max_messages`. If there are none, wait up to `wait` for the first."""
         origin = Origin(name_of(queue), codec_of(queue).decode)
@@ -179,6 +180,7 @@ class AsyncClient:
             "body_contains": body_contains,
             "headers_contain": headers_contain,
             "consumer": consumer,
+            "max_bytes": max_bytes,
         }
         call = calls.build(calls.DELIVERY, "receive", arguments)
         if wait and max_messages:
@@ -221,7 +223,7 @@ class AsyncClient:
 
     async def _settle(self, function: str, message: Message[Any], **arguments: Any) -> None:
         queue = message._origin.queue
-        receipt = message.receipt or calls.NULL
+        receipt = message.receipt or calls.refuse_popped(message)
         if not await self._value(
             function, queue=queue, id=message.id, receipt=receipt, **arguments
         ):
@@ -231,7 +233,7 @@ class AsyncClient:
         changed: list[int] = []
         for queue, group in calls.by_queue(messages).items():
             ids = [message.id for message in group]
-            receipts = [message.receipt for message in group]
+            receipts = [message.receipt or calls.refuse_popped(message) for message in group]
             changed += await self._value(
                 function, calls.IDS, queue=queue, ids=ids, receipts=receipts, **arguments
             )
@@ -451,11 +453,12 @@ class AsyncClient:
         max_messages: int = 100,
         since: datetime | None = None,
         until: datetime | None = None,
+        up_to_id: int | None = None,
     ) -> list[records.ArchivedMessage]:
         """A page of archived messages, by id. `since` and `until` bound the time of archiving."""
         page = {"after_id": after_id, "max_messages": max_messages, "since": since, "until": until}
         return await self._records(
-            records.ArchivedMessage, "archived", queue=name_of(queue), **page
+            records.ArchivedMessage, "archived", queue=name_of(queue), up_to_id=up_to_id, **page
         )
 
     async def replay(
@@ -488,6 +491,6 @@ class AsyncClient:
             total += replayed
         return total
 
-    async def upkeep(self) -> list[records.UpkeepTask]:
+    async def upkeep(self, batch: int | None = None) -> list[records.UpkeepTask]:
         """Do one round of upkeep. Empty if another round is running. Workers call it too."""
-        return await self._records(records.UpkeepTask, "upkeep")
+        return await self._records(records.UpkeepTask, "upkeep", batch=batch)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from trunkline.codec import UNTYPED, Codec, decode_headers, decode_json, encode_object
 from trunkline.drivers import Statement
@@ -213,6 +213,12 @@ def by_queue(messages: Sequence[Message[Any]]) -> dict[str, list[Message[Any]]]:
             group = groups.setdefault(origin.queue, [])
         group.append(message)
     return groups
+
+
+def refuse_popped(message: Message[Any]) -> NoReturn:
+    raise InvalidArgument(
+        f"message {message.id} of {message.queue!r} was popped, so there is nothing to settle"
+    )
 
 
 def error_text(error: Failure) -> str | None:

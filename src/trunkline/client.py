@@ -166,6 +166,7 @@ class Client:
         body_contains: Any = None,
         headers_contain: Headers | None = None,
         consumer: str | None = None,
+        max_bytes: int | None = None,
     ) -> list[Message[T]]:
         """Lease up to `max_messages`. If there are none, wait up to `wait` for the first."""
         origin = Origin(name_of(queue), codec_of(queue).decode)
@@ -178,6 +179,7 @@ class Client:
             "body_contains": body_contains,
             "headers_contain": headers_contain,
             "consumer": consumer,
+            "max_bytes": max_bytes,
         }
         call = calls.build(calls.DELIVERY, "receive", arguments)
         if wait and max_messages:
@@ -220,7 +222,7 @@ class Client:
 
     def _settle(self, function: str, message: Message[Any], **arguments: Any) -> None:
         queue = message._origin.queue
-        receipt = message.receipt or calls.NULL
+        receipt = message.receipt or calls.refuse_popped(message)
         if not self._value(function, queue=queue, id=message.id, receipt=receipt, **arguments):
             raise LeaseLost(f"the receipt for message {message.id} of {queue!r} is stale")
 
@@ -228,7 +230,7 @@ class Client:
         changed: list[int] = []
         for queue, group in calls.by_queue(messages).items():
             ids = [message.id for message in group]
-            receipts = [message.receipt for message in group]
+            receipts = [message.receipt or calls.refuse_popped(message) for message in group]
             changed += self._value(
                 function, calls.IDS, queue=queue, ids=ids, receipts=receipts, **arguments
             )
@@ -444,10 +446,13 @@ class Client:
         max_messages: int = 100,
         since: datetime | None = None,
         until: datetime | None = None,
+        up_to_id: int | None = None,
     ) -> list[records.ArchivedMessage]:
         """A page of archived messages, by id. `since` and `until` bound the time of archiving."""
         page = {"after_id": after_id, "max_messages": max_messages, "since": since, "until": until}
-        return self._records(records.ArchivedMessage, "archived", queue=name_of(queue), **page)
+        return self._records(
+            records.ArchivedMessage, "archived", queue=name_of(queue), up_to_id=up_to_id, **page
+        )
 
     def replay(
         self,
@@ -479,6 +484,6 @@ class Client:
             total += replayed
         return total
 
-    def upkeep(self) -> list[records.UpkeepTask]:
+    def upkeep(self, batch: int | None = None) -> list[records.UpkeepTask]:
         """Do one round of upkeep. Empty if another round is running. Workers call it too."""
-        return self._records(records.UpkeepTask, "upkeep")
+        return self._records(records.UpkeepTask, "upkeep", batch=batch)
