@@ -91,3 +91,10 @@ def test_a_misspelling_cannot_pass(harness):
 def test_a_database_that_was_not_prepared_is_refused(dsn):
     with pytest.raises(InvalidArgument, match="not a test database"):
         Harness(dsn)
+
+
+def test_an_unlogged_queue_records_only_its_messages(harness):
+    harness.client.create_queue("fleeting", storage="unlogged")
+    harness.assert_nothing_sent()
+    harness.client.send("fleeting", 1)
+    assert [message.body for message in harness.sent()] == [1]
