@@ -66,6 +66,10 @@ class _Listener(BorrowedConnection):
 @asynccontextmanager
 async def _listening(connection: Any, channel: str) -> AsyncIterator[AsyncListener]:
     listener = _Listener(connection)
+    # A pooler answers with a process id of its own. Its server connection would go on listening.
+    if await connection.fetchval("select pg_backend_pid()") != connection.get_server_pid():
+        yield listener
+        return
     await connection.add_listener(channel, listener.on_notification)
     try:
         yield listener

@@ -3,9 +3,9 @@
 import os
 from asyncio import Semaphore
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg import AsyncConnection, AsyncRawCursor, sql
@@ -16,7 +16,15 @@ from trunkline.drivers import Statement, psycopg_common, version
 from trunkline.drivers.base_async import AsyncDriver as AsyncDriver
 from trunkline.drivers.refusals import waiting_in_transaction
 
-_checked: WeakSet[AsyncConnection[Any]] = WeakSet()
+# For each connection that has made the handshake, whether it leads to a pooler.
+_pooled: WeakKeyDictionary[AsyncConnection[Any], bool] = WeakKeyDictionary()
+
+
+async def _meets_pooler(connection: AsyncConnection[Any]) -> bool:
+    """A pooler answers with a process id of its own."""
+    cursor = AsyncRawCursor(connection, row_factory=tuple_row)
+    await cursor.execute("select pg_backend_pid()", prepare=False)
+    return await cursor.fetchone() != (connection.info.backend_pid,)
 
 
 class AsyncSession:
@@ -27,14 +35,18 @@ class AsyncSession:
         self._cursors: dict[Statement, AsyncRawCursor[Any]] = {}
 
     async def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
-        if self.connection not in _checked:
-            await self._check_version()
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = await self._shake_hands()
         # A cursor that runs the same statement again keeps its adapters. Taking it out of the
         # dictionary meanwhile keeps concurrent callers apart.
         cursor = self._cursors.pop(statement, None) or self._cursor(statement)
         try:
             await cursor.execute(
-                statement.sql, psycopg_common.adapt(statement, values), binary=True
+                statement.sql,
+                psycopg_common.adapt(statement, values),
+                binary=True,
+                # Behind a pooler, a statement's name may stand for another client's statement.
+                prepare=False if pooled else None,
             )
             rows = await cursor.fetchall()
         except (psycopg.Error, UnicodeError) as error:
@@ -54,17 +66,26 @@ class AsyncSession:
             )
         return cursor
 
-    async def _check_version(self) -> None:
+    async def _shake_hands(self) -> bool:
         cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
         for query in version.QUERIES:
             await cursor.execute(query, prepare=False)
             version.check(await cursor.fetchall())
-        _checked.add(self.connection)
+        pooled = _pooled[self.connection] = await _meets_pooler(self.connection)
+        return pooled
 
     async def notifications(self, timeout: float | None) -> list[str]:
         """Wait for notifications, and return their payloads."""
         arrived = self.connection.notifies(timeout=timeout, stop_after=1)
         return [notification.payload async for notification in arrived]
+
+    @asynccontextmanager
+    async def waiting(self, channel: str) -> AsyncIterator["AsyncSession"]:
+        """Listens, but not through a pooler, whose server connection would go on listening."""
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = await _meets_pooler(self.connection)
+        async with nullcontext() if pooled else self.listening(channel):
+            yield self
 
     @asynccontextmanager
     async def listening(self, channel: str) -> AsyncIterator["AsyncSession"]:
@@ -118,9 +139,7 @@ class AsyncOwnConnections:
         )
 
     async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
-        # A pooler answers with a process id of its own, and may not keep prepared statements.
-        cursor = await connection.execute("select pg_backend_pid()")
-        if await cursor.fetchone() == (connection.info.backend_pid,):
+        if not await _meets_pooler(connection):
             connection.prepare_threshold = 1
         return AsyncSession(connection)
 
@@ -154,7 +173,7 @@ class AsyncOwnConnections:
 
     @asynccontextmanager
     async def listen(self, channel: str) -> AsyncIterator[AsyncSession]:
-        async with self.session() as session, session.listening(channel):
+        async with self.session() as session, session.waiting(channel):
             yield session
 
     async def close(self) -> None:
@@ -213,7 +232,7 @@ class AsyncBorrowedPool:
 
     @asynccontextmanager
     async def listen(self, channel: str) -> AsyncIterator[AsyncSession]:
-        async with self._session() as session, session.listening(channel):
+        async with self._session() as session, session.waiting(channel):
             yield session
 
     async def close(self) -> None:

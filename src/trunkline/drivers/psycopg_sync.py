@@ -3,10 +3,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from threading import Semaphore
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg import Connection, RawCursor, sql
@@ -17,7 +17,15 @@ from trunkline.drivers import Statement, psycopg_common, version
 from trunkline.drivers.base_sync import Driver as Driver
 from trunkline.drivers.refusals import waiting_in_transaction
 
-_checked: WeakSet[Connection[Any]] = WeakSet()
+# For each connection that has made the handshake, whether it leads to a pooler.
+_pooled: WeakKeyDictionary[Connection[Any], bool] = WeakKeyDictionary()
+
+
+def _meets_pooler(connection: Connection[Any]) -> bool:
+    """A pooler answers with a process id of its own."""
+    cursor = RawCursor(connection, row_factory=tuple_row)
+    cursor.execute("select pg_backend_pid()", prepare=False)
+    return cursor.fetchone() != (connection.info.backend_pid,)
 
 
 class Session:
@@ -28,13 +36,19 @@ class Session:
         self._cursors: dict[Statement, RawCursor[Any]] = {}
 
     def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
-        if self.connection not in _checked:
-            self._check_version()
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = self._shake_hands()
         # A cursor that runs the same statement again keeps its adapters. Taking it out of the
         # dictionary meanwhile keeps concurrent callers apart.
         cursor = self._cursors.pop(statement, None) or self._cursor(statement)
         try:
-            cursor.execute(statement.sql, psycopg_common.adapt(statement, values), binary=True)
+            cursor.execute(
+                statement.sql,
+                psycopg_common.adapt(statement, values),
+                binary=True,
+                # Behind a pooler, a statement's name may stand for another client's statement.
+                prepare=False if pooled else None,
+            )
             rows = cursor.fetchall()
         except (psycopg.Error, UnicodeError) as error:
             translated = psycopg_common.translate(error)
@@ -53,17 +67,26 @@ class Session:
             )
         return cursor
 
-    def _check_version(self) -> None:
+    def _shake_hands(self) -> bool:
         cursor = RawCursor(self.connection, row_factory=tuple_row)
         for query in version.QUERIES:
             cursor.execute(query, prepare=False)
             version.check(cursor.fetchall())
-        _checked.add(self.connection)
+        pooled = _pooled[self.connection] = _meets_pooler(self.connection)
+        return pooled
 
     def notifications(self, timeout: float | None) -> list[str]:
         """Wait for notifications, and return their payloads."""
         arrived = self.connection.notifies(timeout=timeout, stop_after=1)
         return [notification.payload for notification in arrived]
+
+    @contextmanager
+    def waiting(self, channel: str) -> Iterator["Session"]:
+        """Listens, but not through a pooler, whose server connection would go on listening."""
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = _meets_pooler(self.connection)
+        with nullcontext() if pooled else self.listening(channel):
+            yield self
 
     @contextmanager
     def listening(self, channel: str) -> Iterator["Session"]:
@@ -115,9 +138,7 @@ class OwnConnections:
         )
 
     def _start(self, connection: Connection[Any]) -> Session:
-        # A pooler answers with a process id of its own, and may not keep prepared statements.
-        cursor = connection.execute("select pg_backend_pid()")
-        if cursor.fetchone() == (connection.info.backend_pid,):
+        if not _meets_pooler(connection):
             connection.prepare_threshold = 1
         return Session(connection)
 
@@ -151,7 +172,7 @@ class OwnConnections:
 
     @contextmanager
     def listen(self, channel: str) -> Iterator[Session]:
-        with self.session() as session, session.listening(channel):
+        with self.session() as session, session.waiting(channel):
             yield session
 
     def close(self) -> None:
@@ -210,7 +231,7 @@ class BorrowedPool:
 
     @contextmanager
     def listen(self, channel: str) -> Iterator[Session]:
-        with self._session() as session, session.listening(channel):
+        with self._session() as session, session.waiting(channel):
             yield session
 
     def close(self) -> None:
