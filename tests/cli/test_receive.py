@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from tests.cli.commands import TRUNKLINE
 from tests.cli.test_documents import EXACT
 from tests.support import wait_for
+from trunkline.cli import receive
 
 LARGE = "x" * 2_000_000  # more than a pipe holds
 
@@ -106,3 +108,11 @@ def test_filters(run, client):
         client.send("q", {"b": body}, headers={"h": headers})
     filters = ["--body-contains", '{"b": 2}', "--headers-contain", '{"h": 1}']
     assert run("receive", "q", "--all", "--json", *filters).json["id"] == 2
+
+
+def test_a_batch_is_bounded_in_bytes(run, sql, monkeypatch):
+    monkeypatch.setattr(receive, "_BATCH_BYTES", 250)
+    sql.client.send_batch("q", ["x" * 100] * 6)
+    lines = run("receive", "q", "--all", "--json").stdout.splitlines()
+    receipts = Counter(json.loads(line)["receipt"] for line in lines)  # one for each batch
+    assert list(receipts.values()) == [2, 2, 2]

@@ -45,10 +45,15 @@ def archived(
     """List archived messages."""
     with connect(dsn) as client:
         page = client.archived(
-            queue, after_id=after_id, max_messages=limit, since=since, until=until
+            queue,
+            after_id=after_id,
+            max_messages=limit,
+            up_to_id=up_to_id,
+            since=since,
+            until=until,
         )
     messages.print_page(
-        [message for message in page if up_to_id is None or message.id <= up_to_id],
+        page,
         limit,
         {
             ">ATTEMPTS": lambda m: m.attempt,

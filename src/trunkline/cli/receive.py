@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from trunkline import Client, Message
 
 _BATCH = 250
+_BATCH_BYTES = 16 << 20
 _QUICK = 0.5  # seconds for a pipe's reader to take a batch, under which the next is larger
 _FOLLOW_WAIT = timedelta(minutes=1)
 
@@ -67,6 +68,7 @@ def receive(
                 body_contains=body_contains,
                 headers_contain=headers_contain,
                 consumer=consumer,
+                max_bytes=_BATCH_BYTES,
             )
             if not messages and not follow:
                 break
