@@ -11,6 +11,7 @@ from tests.drivers.activity import OTHERS, terminate_others, wait_for_a_lull, wa
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, wait_until_empty
 from trunkline import Client, Worker
+from trunkline.drivers.psycopg_async import AsyncOwnConnections
 from trunkline.worker.wakeups import Wakeups
 
 pytest_plugins = ["tests.drivers.sources"]
@@ -65,6 +66,46 @@ def test_each_thing_that_wakes_a_worker(handled, sql, connect):
     wait_until_waiting(sql)
     client.send("q", "unannounced")
     assert handled() == "unannounced"
+
+
+def test_senders_are_asked_to_notify_only_once_steady_traffic_ends(dsn, sql):
+    awaited = "select coalesce(trunkline._is_awaited(q), false) from trunkline.queue q"
+
+    class Consumer:
+        queue, dry, received = "q", True, 0
+
+        def __init__(self):
+            self.woken = asyncio.Queue()
+
+        def wake(self):
+            self.dry = False
+            self.woken.put_nowait(None)
+
+    async def main():
+        connections, consumer = AsyncOwnConnections(dsn), Consumer()
+        wakeups = Wakeups(connections, connections, trusted=False)
+        wakeups.add(consumer)
+        polling = asyncio.create_task(wakeups.poll())
+
+        def fetched(count):
+            consumer.dry, consumer.received = True, consumer.received + count
+            wakeups.note(consumer)
+
+        for _ in range(8):
+            fetched(1)
+        for count in [1, 0] * 10:
+            await consumer.woken.get()
+            assert not sql.value(awaited)
+            fetched(count)
+        while not sql.value(awaited):
+            if not consumer.dry:
+                fetched(0)
+            await asyncio.sleep(0.005)
+        polling.cancel()
+        await asyncio.wait([polling])
+        await connections.close()
+
+    asyncio.run(asyncio.wait_for(main(), 30))
 
 
 @pytest.fixture

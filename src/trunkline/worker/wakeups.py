@@ -11,6 +11,8 @@ from trunkline.worker.outcomes import logger
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
 _LONGEST_FRUITLESS_PAUSE = 0.25
+# A fetch that brings messages adds 2 to a streak, and a pause without a wake-up takes 1 away.
+_STEADY, _LONGEST_STREAK = 12, 16
 _LISTEN = f"listen {calls.CHANNEL}".encode()
 
 
@@ -22,11 +24,16 @@ class _Wait:
     announced_at: float = 0.0  # since when senders have known, without a break, that it waits
     received: int = -1  # the consumer's count when a poll last woke it
     fruitless: int = 0  # how often in a row that brought nothing: messages were locked or limited
+    counted: int = 0  # the consumer's count after its last fetch
+    streak: int = 0
 
 
 class Wakeups:
     """One poll serves all dry queues. It also asks senders to notify, so a consumer that is dry
     only for a moment, between busy spells, costs them nothing.
+
+    Commits that notify take turns, and so cannot share a flush. Under steady traffic a consumer
+    therefore does not ask, and just fetches again after the shortest pause.
     """
 
     def __init__(
@@ -48,8 +55,11 @@ class Wakeups:
 
     def note(self, consumer: Consumer) -> None:
         """To be called after each of a consumer's fetches."""
+        wait = self._waits[consumer]
+        if consumer.received != wait.counted:
+            wait.counted = consumer.received
+            wait.streak = min(wait.streak + 2, _LONGEST_STREAK)
         if consumer.dry:
-            wait = self._waits[consumer]
             if consumer.received != wait.received:
                 wait.fruitless = 0
             wait.dry_at = monotonic()
@@ -112,6 +122,15 @@ class Wakeups:
             if consumer.dry and now >= (max(wait.dry_at, wait.polled_at) + wait.poll_at) / 2
         }
         if not any(wait.poll_at <= now + 0.001 for wait in due.values()):
+            return
+        for consumer, wait in list(due.items()):
+            if wait.streak >= _STEADY:
+                wait.streak -= 1
+                del due[consumer]
+                consumer.wake()
+            else:
+                wait.streak = 0
+        if not due:
             return
         queues = {"queues": [consumer.queue for consumer in due], "within": calls.LAST_POLL}
         ready = dict(await self._driver.run(*calls.build(calls.ROWS, "prepare_wait", queues)))
