@@ -4,6 +4,7 @@ import os
 from asyncio import Semaphore
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,10 +15,12 @@ from psycopg_pool import AsyncConnectionPool
 
 from trunkline.drivers import Statement, psycopg_common, version
 from trunkline.drivers.base_async import AsyncDriver as AsyncDriver
+from trunkline.drivers.libpq import Command
 from trunkline.drivers.refusals import waiting_in_transaction
 
 # For each connection that has made the handshake, whether it leads to a pooler.
 _pooled: WeakKeyDictionary[AsyncConnection[Any], bool] = WeakKeyDictionary()
+_serials = count()
 
 
 async def _meets_pooler(connection: AsyncConnection[Any]) -> bool:
@@ -28,43 +31,27 @@ async def _meets_pooler(connection: AsyncConnection[Any]) -> bool:
 
 
 class AsyncSession:
-    """Runs statements on one connection, and leaves its transaction as the caller has it."""
+    """Runs statements, one at a time, on a connection of our own."""
 
     def __init__(self, connection: AsyncConnection[Any]) -> None:
         self.connection = connection
-        self._cursors: dict[Statement, AsyncRawCursor[Any]] = {}
+        self._commands: dict[Statement, Command] = {}
 
     async def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
+        try:
+            command = self._commands.get(statement) or await self._command(statement)
+            return await self.connection.wait(command.run(values))
+        except (psycopg.Error, UnicodeError) as error:
+            psycopg_common.raise_translated(error)
+
+    async def _command(self, statement: Statement) -> Command:
         if (pooled := _pooled.get(self.connection)) is None:
             pooled = await self._shake_hands()
-        # A cursor that runs the same statement again keeps its adapters. Taking it out of the
-        # dictionary meanwhile keeps concurrent callers apart.
-        cursor = self._cursors.pop(statement, None) or self._cursor(statement)
-        try:
-            await cursor.execute(
-                statement.sql,
-                psycopg_common.adapt(statement, values),
-                binary=True,
-                # Behind a pooler, a statement's name may stand for another client's statement.
-                prepare=False if pooled else None,
-            )
-            rows = await cursor.fetchall()
-        except (psycopg.Error, UnicodeError) as error:
-            translated = psycopg_common.translate(error)
-            if translated is error:
-                raise
-            raise translated from error
-        if len(rows) < 100:  # a kept cursor keeps its result in memory
-            self._cursors[statement] = cursor
-        return rows
-
-    def _cursor(self, statement: Statement) -> AsyncRawCursor[Any]:
-        cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
-        if "json[]" in statement.types:
-            cursor.adapters.register_dumper(
-                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
-            )
-        return cursor
+        command = Command(self.connection, statement)
+        if not pooled:  # there, a statement's name may stand for another client's statement
+            await self.connection.wait(command.prepare(b"trunkline_%d" % next(_serials)))
+        self._commands[statement] = command
+        return command
 
     async def _shake_hands(self) -> bool:
         cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
@@ -186,6 +173,39 @@ class AsyncOwnConnections:
 class AsyncBorrowedConnection(AsyncSession):
     """A caller's connection. It is never committed, closed or retried."""
 
+    def __init__(self, connection: AsyncConnection[Any]) -> None:
+        self.connection = connection
+        self._cursors: dict[Statement, AsyncRawCursor[Any]] = {}
+
+    async def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
+        """Through a cursor, which begins the caller's transaction and takes the caller's turn."""
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = await self._shake_hands()
+        # A cursor that runs the same statement again keeps its adapters. Taking it out of the
+        # dictionary meanwhile keeps concurrent callers apart.
+        cursor = self._cursors.pop(statement, None) or self._cursor(statement)
+        try:
+            await cursor.execute(
+                statement.sql,
+                psycopg_common.adapt(statement, values),
+                binary=True,
+                prepare=False if pooled else None,
+            )
+            rows = await cursor.fetchall()
+        except (psycopg.Error, UnicodeError) as error:
+            psycopg_common.raise_translated(error)
+        if len(rows) < 100:  # a kept cursor keeps its result in memory
+            self._cursors[statement] = cursor
+        return rows
+
+    def _cursor(self, statement: Statement) -> AsyncRawCursor[Any]:
+        cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
+        if "json[]" in statement.types:
+            cursor.adapters.register_dumper(
+                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
+            )
+        return cursor
+
     def listen(self, channel: str) -> AbstractAsyncContextManager[AsyncSession]:
         if not (self.connection.autocommit and psycopg_common.is_idle(self.connection)):
             raise waiting_in_transaction()
@@ -219,7 +239,7 @@ class AsyncBorrowedPool:
             autocommit = connection.autocommit
             await connection.set_autocommit(True)
             try:
-                yield AsyncSession(connection)
+                yield AsyncBorrowedConnection(connection)
             finally:
                 if psycopg_common.is_idle(connection):
                     await connection.set_autocommit(autocommit)

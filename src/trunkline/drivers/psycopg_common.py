@@ -3,23 +3,19 @@
 import select
 import sys
 from collections.abc import Callable, Sequence
-from struct import Struct
-from typing import Any
+from typing import Any, NoReturn
 
 import psycopg
 from psycopg import pq
 from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
 
-from trunkline.drivers import Statement, portable
+from trunkline.drivers import Statement, portable, wire
 from trunkline.drivers.refusals import refusal
 from trunkline.errors import InvalidArgument
 
 # A statement that is its own transaction had no effect when it ends in one of these.
 RETRYABLE = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
-
-_array_header = Struct("!iiIii").pack
-_length = Struct("!i").pack
 
 
 class JsonArray(list[bytes]):
@@ -27,19 +23,13 @@ class JsonArray(list[bytes]):
 
 
 class JsonArrayDumper(Dumper):
-    """Writes the binary form, which needs no escaping and so is several times faster."""
-
     format = pq.Format.BINARY
     oid = psycopg.adapters.types["json"].array_oid
-    _item_oid = psycopg.adapters.types["json"].oid
 
     def dump(self, obj: list[bytes]) -> bytes:
         if self.connection and (encoding := self.connection.info.encoding) != "utf-8":
             obj = [document.decode().encode(encoding) for document in obj]
-        parts = [_array_header(1, 0, self._item_oid, len(obj), 1)] * (2 * len(obj) + 1)
-        parts[1::2] = map(_length, map(len, obj))
-        parts[2::2] = obj
-        return b"".join(parts)
+        return wire.json_array(obj)
 
 
 _ADAPTERS: dict[str, Callable[[Any], object]] = {
@@ -61,6 +51,12 @@ def translate(error: psycopg.Error | UnicodeError) -> Exception:
     if refused := refusal(error):
         return refused
     return InvalidArgument(str(error)) if isinstance(error, psycopg.DataError) else error
+
+
+def raise_translated(error: psycopg.Error | UnicodeError) -> NoReturn:
+    if (translated := translate(error)) is error:
+        raise error
+    raise translated from error
 
 
 def check_dsn(dsn: str, source: str = "The string") -> None:

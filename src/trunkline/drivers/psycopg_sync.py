@@ -4,6 +4,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import count
 from threading import Semaphore
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,10 +16,12 @@ from psycopg_pool import ConnectionPool
 
 from trunkline.drivers import Statement, psycopg_common, version
 from trunkline.drivers.base_sync import Driver as Driver
+from trunkline.drivers.libpq import Command
 from trunkline.drivers.refusals import waiting_in_transaction
 
 # For each connection that has made the handshake, whether it leads to a pooler.
 _pooled: WeakKeyDictionary[Connection[Any], bool] = WeakKeyDictionary()
+_serials = count()
 
 
 def _meets_pooler(connection: Connection[Any]) -> bool:
@@ -29,43 +32,27 @@ def _meets_pooler(connection: Connection[Any]) -> bool:
 
 
 class Session:
-    """Runs statements on one connection, and leaves its transaction as the caller has it."""
+    """Runs statements, one at a time, on a connection of our own."""
 
     def __init__(self, connection: Connection[Any]) -> None:
         self.connection = connection
-        self._cursors: dict[Statement, RawCursor[Any]] = {}
+        self._commands: dict[Statement, Command] = {}
 
     def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
+        try:
+            command = self._commands.get(statement) or self._command(statement)
+            return self.connection.wait(command.run(values))
+        except (psycopg.Error, UnicodeError) as error:
+            psycopg_common.raise_translated(error)
+
+    def _command(self, statement: Statement) -> Command:
         if (pooled := _pooled.get(self.connection)) is None:
             pooled = self._shake_hands()
-        # A cursor that runs the same statement again keeps its adapters. Taking it out of the
-        # dictionary meanwhile keeps concurrent callers apart.
-        cursor = self._cursors.pop(statement, None) or self._cursor(statement)
-        try:
-            cursor.execute(
-                statement.sql,
-                psycopg_common.adapt(statement, values),
-                binary=True,
-                # Behind a pooler, a statement's name may stand for another client's statement.
-                prepare=False if pooled else None,
-            )
-            rows = cursor.fetchall()
-        except (psycopg.Error, UnicodeError) as error:
-            translated = psycopg_common.translate(error)
-            if translated is error:
-                raise
-            raise translated from error
-        if len(rows) < 100:  # a kept cursor keeps its result in memory
-            self._cursors[statement] = cursor
-        return rows
-
-    def _cursor(self, statement: Statement) -> RawCursor[Any]:
-        cursor = RawCursor(self.connection, row_factory=tuple_row)
-        if "json[]" in statement.types:
-            cursor.adapters.register_dumper(
-                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
-            )
-        return cursor
+        command = Command(self.connection, statement)
+        if not pooled:  # there, a statement's name may stand for another client's statement
+            self.connection.wait(command.prepare(b"trunkline_%d" % next(_serials)))
+        self._commands[statement] = command
+        return command
 
     def _shake_hands(self) -> bool:
         cursor = RawCursor(self.connection, row_factory=tuple_row)
@@ -185,6 +172,39 @@ class OwnConnections:
 class BorrowedConnection(Session):
     """A caller's connection. It is never committed, closed or retried."""
 
+    def __init__(self, connection: Connection[Any]) -> None:
+        self.connection = connection
+        self._cursors: dict[Statement, RawCursor[Any]] = {}
+
+    def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
+        """Through a cursor, which begins the caller's transaction and takes the caller's turn."""
+        if (pooled := _pooled.get(self.connection)) is None:
+            pooled = self._shake_hands()
+        # A cursor that runs the same statement again keeps its adapters. Taking it out of the
+        # dictionary meanwhile keeps concurrent callers apart.
+        cursor = self._cursors.pop(statement, None) or self._cursor(statement)
+        try:
+            cursor.execute(
+                statement.sql,
+                psycopg_common.adapt(statement, values),
+                binary=True,
+                prepare=False if pooled else None,
+            )
+            rows = cursor.fetchall()
+        except (psycopg.Error, UnicodeError) as error:
+            psycopg_common.raise_translated(error)
+        if len(rows) < 100:  # a kept cursor keeps its result in memory
+            self._cursors[statement] = cursor
+        return rows
+
+    def _cursor(self, statement: Statement) -> RawCursor[Any]:
+        cursor = RawCursor(self.connection, row_factory=tuple_row)
+        if "json[]" in statement.types:
+            cursor.adapters.register_dumper(
+                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
+            )
+        return cursor
+
     def listen(self, channel: str) -> AbstractContextManager[Session]:
         if not (self.connection.autocommit and psycopg_common.is_idle(self.connection)):
             raise waiting_in_transaction()
@@ -218,7 +238,7 @@ class BorrowedPool:
             autocommit = connection.autocommit
             connection.set_autocommit(True)
             try:
-                yield Session(connection)
+                yield BorrowedConnection(connection)
             finally:
                 if psycopg_common.is_idle(connection):
                     connection.set_autocommit(autocommit)
