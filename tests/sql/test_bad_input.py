@@ -208,15 +208,15 @@ def test_bad_ids_and_receipts(check):
     calls = {}
     for verb in ("ack", "retry", "extend", "release", "reject"):
         calls |= {
-            f"{verb}('q', null, {{r}})": "id",
-            f"{verb}('q', 1, null)": "receipt",
+            f"{verb}('q', null, {{r}})": "id must",
+            f"{verb}('q', 1, null)": "receipt must",
             f"{verb}_batch('q', null, null)": "ids",
             f"{verb}_batch('q', array[1], null)": "receipts",
             f"{verb}_batch('q', array[1, 2], array[{{r}}])": "receipts",
             f"{verb}_batch('q', array[1, null], array[{{r}}, 1])": "ids",
         }
     for verb in ("cancel", "cancel_batch", "explain", "redrive", "purge_dead_letters"):
-        calls[f"{verb}('q', null)"] = "id"
+        calls[f"{verb}('q', null)"] = "id must" if verb == "cancel" else "id"
     settle = "settle('q', array[1], array[{r}], "
     calls |= {
         settle + "'{forget}')": "outcome",

@@ -100,6 +100,16 @@ begin
     return trunkline._count(argument, cardinality(given));
 end $$;
 
+-- Returns a single form's argument as a batch of one, or raises TL002 under its own name.
+create or replace function trunkline._one(argument text, given bigint) returns bigint[]
+language plpgsql immutable as $$
+begin
+    if given is null then
+        perform trunkline._refuse(argument, 'a number', null);
+    end if;
+    return array[given];
+end $$;
+
 -- Returns true for an array that _length would accept, without the cost of a call.
 create or replace function trunkline._is_batch(given anyarray) returns boolean
 language sql immutable as $$

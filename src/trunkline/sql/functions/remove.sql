@@ -170,5 +170,5 @@ end $$;
 
 create or replace function trunkline.cancel(queue text, id bigint, archive boolean default false)
 returns boolean language sql as $$
-    select count(*) > 0 from trunkline.cancel_batch(queue, array[id], archive)
+    select count(*) > 0 from trunkline.cancel_batch(queue, trunkline._one('id', id), archive)
 $$;

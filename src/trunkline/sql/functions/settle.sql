@@ -31,7 +31,7 @@ begin
              then trunkline._remove_express(q, id, receipt) end) then
         return true;
     end if;
-    perform trunkline._check_receipts(array[id], array[receipt]);
+    perform trunkline._one('id', id), trunkline._one('receipt', receipt);
     return trunkline._ack(q, array[id], array[receipt], coalesce(archive, q.archive)) <> '{}';
 end $$;
 
@@ -179,7 +179,8 @@ create or replace function trunkline.retry(
     queue text, id bigint, receipt bigint,
     delay interval default trunkline._unset_interval(), error text default null
 ) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.retry_batch(queue, array[id], array[receipt], delay, error)
+    select count(*) > 0 from trunkline.retry_batch(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), delay, error)
 $$;
 
 -- Gives a message back, and its attempt with it.
@@ -192,7 +193,8 @@ $$;
 create or replace function trunkline.release(
     queue text, id bigint, receipt bigint, delay interval default '0'
 ) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.release_batch(queue, array[id], array[receipt], delay)
+    select count(*) > 0 from trunkline.release_batch(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), delay)
 $$;
 
 -- Makes a message a dead letter at once.
@@ -205,7 +207,8 @@ $$;
 create or replace function trunkline.reject(
     queue text, id bigint, receipt bigint, error text default null
 ) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.reject_batch(queue, array[id], array[receipt], error)
+    select count(*) > 0 from trunkline.reject_batch(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), error)
 $$;
 
 -- Makes leases end `lease` from now, by default the queue's. The receipts stay current. A lapsed
@@ -256,5 +259,6 @@ end $$;
 create or replace function trunkline.extend(
     queue text, id bigint, receipt bigint, lease interval default trunkline._unset_interval()
 ) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.extend_batch(queue, array[id], array[receipt], lease)
+    select count(*) > 0 from trunkline.extend_batch(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), lease)
 $$;
