@@ -328,14 +328,20 @@ def test_stats_cost_is_bounded_once_it_estimates(sql, condition):
     assert_flat(lambda count: condition(load, count), load.measure_stats, 16_000, 40_000)
 
 
-def test_stats_cost_does_not_follow_the_express_rows_that_a_snapshot_pins(sql, connect):
-    load = Load(sql)
-    snapshot(connect())
+@pytest.mark.parametrize("hold", [snapshot, sender])
+@pytest.mark.parametrize("keys", [0, 20], ids=["express", "keyed"])
+def test_looking_does_not_follow_the_rows_that_an_open_transaction_pins(sql, connect, keys, hold):
+    load = Load(sql, keys)
+    hold(connect())
 
     def grow(count):
-        for _ in range(count // 500):
-            load.send(500)
-            load.client.ack_batch(load.receive(500))
+        load.client.send("q", BODY, delay=DAY)
+        load.churn(count)
+        load.clock.advance(10_000)
         load.receive(1)
+        load.client.upkeep()
 
-    assert_flat(grow, load.measure_stats)
+    def look():
+        return load.measure_look("peek") | load.measure_stats()
+
+    assert_flat(grow, look, small=1000, large=8000)

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.sql.clock import Clock
 from tests.support import ids
 
 
@@ -99,3 +100,39 @@ def test_large_counts_are_estimates_unless_exact(sql):
     assert (counts(exact), exact.estimated) == ((23_900, 16_000, 100, 0, 0), False)
     assert estimate.estimated
     assert counts(estimate) == pytest.approx(counts(exact), rel=0.1)
+
+
+def test_looking_misses_nothing_below_the_lookout(sql, connect):
+    client, clock = sql.client, Clock(sql)
+
+    def move_on():
+        for _ in range(3):
+            client.send_batch("q", range(150), priority=1)
+            clock.advance(10_000)
+            assert len(client.pop("q", 150)) == 150
+            client.upkeep()
+        assert sql.value("select max(from_id) from trunkline.lookout") > client.send("q", 0) - 200
+        client.cancel("q", client.stats("q").sent)
+
+    def assert_live(expected):
+        stats = client.stats("q")
+        assert ids(client.peek("q")) == expected
+        assert ids(client.peek("q", after_id=expected[0])) == expected[1:]
+        assert stats.ready + stats.delayed + stats.leased == len(expected)
+
+    client.send_batch("q", ["dies", "leased"])
+    dies, leased = client.receive("q", 2, lease=3600)
+    client.reject(dies)
+    client.extend(leased, lease=3600)
+    client.send("q", "delayed", delay=3600)
+    sender, redriver = connect().begin(), connect().begin()
+    sender.client.send("q", "late", delay=3600)
+    redriver.client.redrive("q")
+    move_on()
+    assert_live([2, 3])
+    sender.commit()
+    assert_live([2, 3, 4])
+    redriver.commit()
+    assert_live([1, 2, 3, 4])
+    move_on()
+    assert_live([1, 2, 3, 4])

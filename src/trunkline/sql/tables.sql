@@ -115,6 +115,19 @@ create table trunkline.lease_watch (
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         vacuum_truncate = false);
 
+-- Where peek and stats start outside the express lane. See lookout.sql. The row with writer 0 is a
+-- cache. Each other row stands for dead letters that its writer revived, and has only `from_id`.
+create table trunkline.lookout (
+    queue_id integer not null,
+    writer xid8 not null,
+    from_id bigint not null,
+    server_start timestamptz,  -- as in trunkline.floor, and so are the next two
+    open_xids xid8[],
+    open_ids bigint[],
+    stragglers bigint[],       -- the messages below from_id
+    primary key (queue_id, writer)
+) with (fillfactor = 50, vacuum_truncate = false);
+
 -- Who holds each key, and where its messages start. See turns.sql. The row that counts has the
 -- highest serial. One that has moved from serial 0 leaves an empty row there, so that a receiver
 -- whose snapshot shows neither still meets a conflict. A negative serial is a revival, and has only

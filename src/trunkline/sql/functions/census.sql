@@ -46,26 +46,25 @@ create or replace function trunkline._count_stretch(
     ) s (id, key, state)
 $$;
 
--- Counts a source from `low` on. The ids past the first `effort` rows are cut into stripes, and
+-- Counts a source between two ids. Those past the first `effort` rows are cut into stripes, and
 -- each is taken to be like its last few rows. Its first rows would mislead, because leases gather
 -- there.
 create or replace function trunkline._count_source(
-    q trunkline.queue, source smallint, low bigint, effort bigint, hidden smallint, turns boolean,
-    at timestamptz
+    q trunkline.queue, source smallint, low bigint, high bigint, effort bigint, hidden smallint,
+    turns boolean, at timestamptz
 ) returns table (n bigint, delayed bigint, leased bigint, blocked bigint, estimated boolean)
 language sql stable as $$
     select h.n + coalesce(r.n, 0), h.delayed + coalesce(r.delayed, 0),
            h.leased + coalesce(r.leased, 0), h.blocked + coalesce(r.blocked, 0),
            h.guessed or r.estimated is true
-    from trunkline._count_stretch(
-        q, source, low, 9223372036854775807, effort, false, hidden, turns, at) h,
+    from trunkline._count_stretch(q, source, low, high, effort, false, hidden, turns, at) h,
     lateral (
         select sum(s.n * w.weight)::bigint, floor(sum(s.delayed * w.weight) + 1e-6)::bigint,
                floor(sum(s.leased * w.weight) + 1e-6)::bigint,
                floor(sum(s.blocked * w.weight) + 1e-6)::bigint,
                bool_or(w.weight > 1 or s.guessed)
         from (select least(1 + effort / 50, 20), 4 + effort / 41) p (stripes, size),
-             trunkline._stretch(q, source, h.last + 1, 9223372036854775807, 1, true, hidden) top,
+             trunkline._stretch(q, source, h.last + 1, _count_source.high, 1, true, hidden) top,
              generate_series(1, p.stripes) i,
              lateral (select h.last + (top.id - h.last) * (i - 1) / p.stripes + 1,
                              h.last + (top.id - h.last) * i / p.stripes) b (low, high),
@@ -114,18 +113,26 @@ create or replace function trunkline._gauge(
                 where t.estimated or t.n > t.delayed + t.leased)),
            e.estimated or t.estimated or d.estimated
     from (select coalesce(effort >= 100 and hidden < 0, true)) o (turns),
-         lateral (select case when o.turns and exists (
-                      select from trunkline.message m
-                      where m.queue_id = q.id and m.store = q.store and m.store <> hidden
-                          and m.key is not null
-                      order by m.key offset 0) then effort / 10 else effort end
-                          offset 0) k (effort),
          trunkline._express_start(q, f) s,
-         trunkline._count_source(q, 0::smallint, s.id, effort, hidden, true, at) e,
-         trunkline._count_source(q, 1::smallint, 0, k.effort, hidden, o.turns, at) t,
          trunkline._count_source(
-             q, null, 0, case when effort < 1000 then 10 * effort else effort end,
-             hidden, true, at) d
+             q, 0::smallint, s.id, 9223372036854775807, effort, hidden, true, at) e,
+         lateral (
+             select sum(c.n)::bigint, sum(c.delayed)::bigint, sum(c.leased)::bigint,
+                    sum(c.blocked)::bigint, bool_or(c.estimated)
+             from trunkline._timed_spans(q) p, lateral (
+                 select case when o.turns and effort is not null and exists (
+                     select from (
+                         select m.key from trunkline.message m
+                         where m.queue_id = q.id and m.track = 1 and m.store = q.store
+                           and m.store <> hidden and m.id between p.low and p.high
+                         order by m.id limit effort) r
+                     where r.key is not null) then effort / 10 else effort end
+                 offset 0) k (effort),
+             trunkline._count_source(q, 1::smallint, p.low, p.high, k.effort, hidden, o.turns, at) c
+         ) t (n, delayed, leased, blocked, estimated),
+         trunkline._count_source(
+             q, null, 0, 9223372036854775807,
+             case when effort < 1000 then 10 * effort else effort end, hidden, true, at) d
 $$;
 
 -- Counts one queue now. `received_at` is when a consumer last raised its floor.
@@ -140,20 +147,4 @@ declare
     at timestamptz := clock_timestamp();
 begin
     return query select g.*, f.marked_at from trunkline._gauge(q, f, effort, hidden, at) g;
-end $$;
-
--- Counts one track by state, for a facade.
-create or replace function trunkline._census(
-    q trunkline.queue, source smallint, low bigint, exact boolean
-) returns table (state text, messages float8, estimated boolean) language plpgsql as $$
-declare
-    hidden smallint := trunkline._hidden_store(q);
-    at timestamptz := clock_timestamp();
-begin
-    return query
-    select s.state, s.n::float8, c.estimated
-    from trunkline._count_source(
-             q, source, low, case when not exact then 10000 end, hidden, true, at) c,
-         lateral (values ('ready', c.n - c.delayed - c.leased - c.blocked), ('delayed', c.delayed),
-                         ('leased', c.leased), ('blocked', c.blocked)) s (state, n);
 end $$;

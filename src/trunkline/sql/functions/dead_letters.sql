@@ -41,7 +41,7 @@ begin
                trunkline._fresh_lane(d.priority), at, at, d.priority, d.key,
                coalesce(d.headers, '{}') || jsonb_build_object('dead_letter', jsonb_build_object(
                    'queue', q.name, 'id', d.id, 'reason', d.reason, 'attempt', d.attempt,
-                   'errors', d.final_errors)),
+                   'sent_at', d.sent_at, 'errors', d.final_errors)),
                trunkline._body(d.body, d.body_jsonb)
         from dead d where target.id is not null
     )
@@ -60,6 +60,7 @@ returns tid[] language plpgsql as $$
 declare
     at timestamptz := trunkline._writer_clock();
     places tid[];
+    lowest bigint;
 begin
     with removed as (
         delete from trunkline.dead_letter d where d.ctid = any(letters) returning d.*
@@ -71,10 +72,10 @@ begin
                r.receipt, case when reset then 0 else r.attempt end, r.priority, r.key, r.errors,
                r.headers, r.body
         from removed r
-        returning m.ctid
+        returning m.ctid, m.id
     )
-    select coalesce(array_agg(r.ctid), '{}') into places from revived r;
-    perform trunkline._note_revivals(q, places);
+    select coalesce(array_agg(r.ctid), '{}'), min(r.id) into places, lowest from revived r;
+    perform trunkline._note_revivals(q, places), trunkline._lower_lookout(q, lowest);
     return places;
 end $$;
 

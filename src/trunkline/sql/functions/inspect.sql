@@ -83,18 +83,19 @@ declare
     q trunkline.queue := trunkline._queue(queue, 'monitor');
     reader boolean := trunkline._may(q, 'consume');
     after bigint := trunkline._cursor(after_id);
-    after_express bigint := greatest(after, trunkline._lowest_express(q) - 1);
     page integer := trunkline._count('max_messages', max_messages);
     at timestamptz := clock_timestamp();
 begin
+    perform trunkline._hidden_store(q);
     return query
     select m.id, trunkline._state(q, m.id, m.key, m.due, m.leased_until, at), m.attempt,
            case when reader then trunkline._body(m.body, m.body_jsonb) end,
            case when reader then m.headers end, m.key collate "default", m.priority, m.sent_at,
            coalesce(m.due, m.leased_until, m.sent_at), m.expires_at, coalesce(m.errors, '[]')
-    from (values (0::smallint, after_express), (1::smallint, after)) t (track, low), lateral (
+    from trunkline._spans(q) s, lateral (
         select * from trunkline.message e
-        where e.queue_id = q.id and e.track = t.track and e.store = q.store and e.id > t.low
+        where e.queue_id = q.id and e.track = s.track and e.store = q.store
+          and e.id > greatest(after, s.low - 1) and e.id <= s.high
         order by e.id limit page) m
     order by m.id limit page;
 end $$;

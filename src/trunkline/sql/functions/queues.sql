@@ -265,6 +265,7 @@ begin
     delete from trunkline.dedupe t where t.queue_id = q.id;
     delete from trunkline.admission t where t.queue_id = q.id;
     delete from trunkline.turn t where t.queue_id = q.id;
+    delete from trunkline.lookout t where t.queue_id = q.id;
     delete from trunkline.handover t where t.queue_id = q.id;
     delete from trunkline.lease_watch t where t.queue_id = q.id;
     delete from trunkline.floor t where t.queue_id = q.id;

@@ -79,6 +79,7 @@ begin
         if done = 0 then
             snapshot_age := (select coalesce(max(h.age), '0') from trunkline._holders() h);
         end if;
+        perform trunkline._move_lookout(q);
         perform trunkline._sample_queue(q, greatest(least(200000 / queues, 10000), 100),
             snapshot_age);
         delete from trunkline.worker t where t.ctid = any(array(

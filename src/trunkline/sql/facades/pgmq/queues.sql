@@ -142,7 +142,8 @@ create or replace function pgmq.metrics(queue_name text) returns pgmq.metrics_re
 language plpgsql as $$
 declare
     q trunkline.queue := pgmq._trunkline_queue(queue_name, 'monitor');
-    low bigint := trunkline._lowest_express(q);
+    hidden smallint := trunkline._hidden_store(q);
+    at timestamptz := clock_timestamp();
     result pgmq.metrics_result := row(
         queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0,
         (select 0 from pgmq._registry r where r.queue_id = q.id and r.is_partitioned));
@@ -150,24 +151,23 @@ begin
     select greatest(date_part('epoch', now() - max(e.newest)), max(0))::integer,
            greatest(date_part('epoch', now() - min(e.oldest)), max(0))::integer
     into result.newest_msg_age_sec, result.oldest_msg_age_sec
-    from (values (0::smallint, low), (1::smallint, 0)) t (track, low), lateral (
+    from trunkline._spans(q) t, lateral (
         select (select m.sent_at from trunkline.message m
                 where m.queue_id = q.id and m.track = t.track and m.store = q.store
-                  and m.id >= t.low
+                  and m.id between t.low and t.high
                 order by m.id limit 1) as oldest,
                (select m.sent_at from trunkline.message m
                 where m.queue_id = q.id and m.track = t.track and m.store = q.store
-                  and m.id >= t.low
+                  and m.id between t.low and t.high
                 order by m.id desc limit 1) as newest
         offset 0) e
     where e.oldest is not null;
 
     if result.oldest_msg_age_sec is not null then
-        select coalesce(sum(c.messages), 0),
-               coalesce(sum(c.messages) filter (where c.state in ('ready', 'blocked')), 0)
+        select sum(c.n), sum(c.n - c.delayed - c.leased)
         into result.queue_length, result.queue_visible_length
-        from (values (0::smallint, low), (1::smallint, 0)) t (track, low),
-             trunkline._census(q, t.track, t.low, false) c;
+        from trunkline._spans(q) t,
+             trunkline._count_source(q, t.track, t.low, t.high, 10000, hidden, true, at) c;
     end if;
     return result;
 end $$;
