@@ -143,6 +143,19 @@ def test_default_privileges_open_no_table(empty_dsn):
             """)
 
 
+def test_what_the_same_migration_put_in_a_facades_schema_is_left_alone(empty_dsn):
+    with Sql(empty_dsn) as sql:
+        sql.begin().run("""
+            create schema mq;
+            create function mq.mine() returns integer return 1;
+            create table mq.notes ();
+            grant select on mq.notes to public
+        """)
+        schema.install(sql.connection, mq=True)
+        assert not sql.value("select prosecdef from pg_proc where proname = 'mine'")
+        assert sql.value("select has_table_privilege('public', 'mq.notes', 'select')")
+
+
 def test_a_missing_schema_names_the_remedy(empty_dsn):
     with Client(empty_dsn) as client, pytest.raises(SchemaMissing, match="trunkline install"):
         client.send("q", 1)

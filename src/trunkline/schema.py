@@ -9,10 +9,9 @@ import psycopg
 from trunkline.drivers import psycopg_common
 from trunkline.drivers.version import SCHEMA_VERSION
 
-__all__ = ["FACADES_PRESENT", "SCHEMA_VERSION", "install", "install_sql"]
+__all__ = ["SCHEMA_VERSION", "install", "install_sql"]
 
 _SQL = files("trunkline") / "sql"
-FACADES_PRESENT = "select false, false"
 _FUNCTION = re.compile(
     r"^create or replace function (\w+)\.(\w+)\(.*?\$\$.*?\$\$[^;]*;", re.MULTILINE | re.DOTALL
 )

@@ -19,6 +19,9 @@ begin
         from pg_proc p
         where p.pronamespace = schema and age(p.xmin) <= 0
           and p.proowner = quote_ident(current_user)::regrole
+          -- A facade's schema may also hold the user's own, and from the same migration.
+          and (schema = 'trunkline'::regnamespace or p.oid::regprocedure::text in (
+               select i.signature from trunkline.installed_function i))
     loop
         if f.internal and f.is_trigger then
             execute format('revoke all on function %s from public', f.name);
@@ -34,6 +37,7 @@ begin
         end if;
     end loop;
     perform trunkline._close(c.oid::regclass) from pg_class c
-    where c.relnamespace = schema and c.relkind in ('r', 'p') and age(c.xmin) <= 0;
+    where c.relnamespace = schema and c.relkind in ('r', 'p') and age(c.xmin) <= 0
+      and (schema = 'trunkline'::regnamespace or c.relname = '_registry');
     execute format('grant usage on schema %s to public', schema);
 end $$;
