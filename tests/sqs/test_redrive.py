@@ -36,8 +36,10 @@ def test_a_message_moves_after_its_last_receive_and_keeps_its_id(create):
     assert dead.list_dead_letter_source_queues()["queueUrls"] == [queue.url]
     attributes = {n: {"DataType": "String", "StringValue": "b"} for n in ("a", "dead_letter")}
     sent = queue.send(MessageAttributes=attributes)
-    assert [len(queue.receive(VisibilityTimeout=0)) for _ in range(3)] == [1, 1, 0]
+    [first] = queue.receive(VisibilityTimeout=0)
+    assert [len(queue.receive(VisibilityTimeout=0)) for _ in range(2)] == [1, 0]
     [message] = dead.receive()
+    assert message["Attributes"]["SentTimestamp"] == first["Attributes"]["SentTimestamp"]
     assert (message["MessageId"], message["MessageAttributes"]) == (sent["MessageId"], attributes)
     assert message["Attributes"]["DeadLetterQueueSourceArn"] == queue.arn
     assert message["Attributes"]["ApproximateReceiveCount"] == "3"

@@ -2,9 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 from time import monotonic
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -39,6 +40,7 @@ class _DeadLetter(msgspec.Struct):
     queue: str
     id: int
     attempt: int
+    sent_at: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class _Source(NamedTuple):
@@ -124,6 +126,8 @@ def _system_attributes(
         attributes["SequenceNumber"] = sending.sequence_number(delivery.id)
     if letter:
         attributes["DeadLetterQueueSourceArn"] = context.arn(contents.carriable(letter.queue))
+        if not is_fifo(queue):  # as in SQS, where only a FIFO queue starts it afresh
+            attributes["SentTimestamp"] = str(round(letter.sent_at.timestamp() * 1e6) // 1000)
     return attributes
 
 
