@@ -43,6 +43,20 @@ def cluster():
         yield found
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable():
+    """Tests of bad text log lone surrogates, and xdist would end the run on a report with one."""
+    return _encodable((yield))
+
+
+def _encodable(value):
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: _encodable(item) for key, item in value.items()}
+    return type(value)(map(_encodable, value)) if type(value) in (list, tuple) else value
+
+
 @pytest.fixture(scope="session")
 def server(request):
     if request.config.getoption("citus"):
