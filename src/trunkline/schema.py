@@ -54,7 +54,7 @@ def _citus(wanted: bool) -> str:
     steps = (_SQL / "citus" / "install.sql").read_text("utf-8")
     return _when(
         "true" if wanted else "to_regclass('trunkline.home') is not null",
-        steps.format_map({part: _read(f"citus/{part}") for part in parts}),
+        steps.format(version=SCHEMA_VERSION, **{part: _read(f"citus/{part}") for part in parts}),
     )
 
 

@@ -12,6 +12,7 @@ end if;
 
 declare
     script text;
+    first boolean := to_regclass('trunkline.home') is null;
     noise text := current_setting('client_min_messages');
 begin
 perform set_config('client_min_messages', 'warning', true),
@@ -28,6 +29,6 @@ script := trunkline._generate($shard${shard}$shard$);
 perform trunkline._publish_functions(n.oid) from pg_namespace n
 where n.nspname = 'trunkline'
    or (n.nspname = 'pgmq' and to_regproc('pgmq._trunkline_queue') is not null);
-perform trunkline._load_shards(script);
+perform trunkline._publish_code(script, first or installed < {version});
 perform set_config('client_min_messages', noise, true);
 end;

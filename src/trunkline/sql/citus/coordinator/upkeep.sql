@@ -1,4 +1,4 @@
--- The coordinator's stand-ins for upkeep and storage.
+-- The coordinator's stand-ins for upkeep.
 
 -- Does up to `batch` of a task, for the parts that `finding` selects, and returns how much. Only
 -- those are written to, so that an idle round commits on no node.
@@ -28,9 +28,10 @@ language sql as $$
     select trunkline._upkeep_parts('expire', batch, 'message where expires_at <= %L', clock_timestamp())
 $$;
 
-create or replace function trunkline._forget_dedupes(batch integer) returns bigint
-language sql as $$
-    select trunkline._upkeep_parts('dedupes', batch, 'dedupe where until <= %L', clock_timestamp())
+create or replace function trunkline._forget_dedupes(
+    batch integer, cutoff timestamptz, xid_age integer
+) returns bigint language sql as $$
+    select trunkline._upkeep_parts('dedupes', batch, 'dedupe where until < %L', cutoff)
 $$;
 
 create or replace function trunkline._forget_turns(batch integer, cutoff timestamptz) returns bigint
@@ -49,18 +50,4 @@ begin
         exit when done >= batch;
     end loop;
     return done;
-end $$;
-
-create or replace function trunkline._open_period(kept_for interval) returns boolean
-language sql as $$ select false $$;
-
-create or replace function trunkline._drop_periods() returns bigint
-language sql as $$ select 0::bigint $$;
-
-create or replace function trunkline.begin_move() returns void
-language plpgsql as $$
-begin
-    raise feature_not_supported using
-        message = 'queues on Citus cannot be moved by logical replication',
-        hint = 'Add the new nodes to the cluster, and drain the old ones.';
 end $$;

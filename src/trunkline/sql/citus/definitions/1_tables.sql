@@ -20,8 +20,10 @@ if to_regclass('trunkline.home') is null then
         primary key (queue_id, position)
     );
 
-    -- The functions for a shard, and the stamp that ends the name of their schema.
-    create table trunkline.shard_code (stamp text primary key, script text not null);
+    -- The functions for a shard, the stamp that ends the name of their schema, and the one before.
+    create table trunkline.shard_code (
+        stamp text primary key, last_stamp text, script text not null
+    );
 
     -- Always empty. See _before_commit.
     create table trunkline.two_phase (never boolean);
@@ -52,6 +54,9 @@ begin
                           where p.logicalrelid = ('trunkline.' || s.name)::regclass)
     loop
         execute format('lock table trunkline.queue, %s in access exclusive mode', t.id);
+        if t.name = 'message' then
+            delete from trunkline.message m where m.queue_id < 0;  -- the unlogged queues' witnesses
+        end if;
         for command in
             -- Citus can move neither an unlogged shard under load, nor a shard's sequence.
             select format('alter table %s set logged', p.relid) from pg_partition_tree(t.id) p
@@ -63,8 +68,14 @@ begin
         loop
             execute command;
         end loop;
-        perform create_distributed_table(t.id, t.column_name, colocate_with =>
-            case when t.name = 'home' then 'none' else 'trunkline.home' end);
+        if t.name = 'home' then
+            -- Citus colocates new tables with any that have as many shards, and then refuses a
+            -- transaction in which two roles, such as a caller and the owner, write to both.
+            perform create_distributed_table(t.id, t.column_name, colocate_with => 'none',
+                shard_count => current_setting('citus.shard_count')::integer + 1);
+        else
+            perform create_distributed_table(t.id, t.column_name, colocate_with => 'trunkline.home');
+        end if;
         perform truncate_local_data_after_distributing_table(t.id);
     end loop;
     perform citus_add_local_table_to_metadata('trunkline.two_phase') where not exists (

@@ -105,8 +105,9 @@ end $$;
 create or replace function trunkline._shard_types() returns text
 language sql stable as $$
     select format(
-        'create schema if not exists trunkline_CODE; create schema if not exists trunkline_CODE_pgmq;
-         create sequence trunkline_CODE.letter_ids owned by none;
+        'drop schema if exists trunkline_CODE, trunkline_CODE_pgmq cascade;
+         create schema trunkline_CODE; create schema trunkline_CODE_pgmq;
+         create sequence trunkline_CODE.letter_ids;
          create view trunkline.queue as select %s from trunkline.home h
          union all select %s from trunkline.home h where h.dead_letter_queue_id is not null;
          create view pgmq._registry as select 0 as queue_id, false as is_partitioned;',

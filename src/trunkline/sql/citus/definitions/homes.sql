@@ -18,7 +18,7 @@ create or replace function trunkline._sequence_script(
 $$;
 
 -- Returns a script that loads the functions of a part's shard, unless it has them. Rivals wait for
--- each other.
+-- each other. It drops older ones, but for the last, which calls may still be using.
 create or replace function trunkline._code_script(part integer) returns text
 language plpgsql stable as $$
 declare
@@ -34,8 +34,12 @@ begin
     return format(
         'select pg_advisory_xact_lock(hashtextextended(''trunkline.shard'', 0));
          create sequence if not exists trunkline.node_serial cycle;
-         select trunkline._run_here(%L) where to_regclass(%L) is null;',
-        replace(script, '_SHARD', '_' || trunkline._shard(part)), code || '.queue');
+         select trunkline._run_here(%L) where to_regclass(%L) is null;
+         select trunkline._run_here(''drop schema '' || n.nspname || '' cascade'')
+         from pg_namespace n where n.nspname ~ %L;',
+        replace(script, '_SHARD', '_' || trunkline._shard(part)), code || '.queue',
+        (select format('^trunkline_%s_(?!%s)[0-9a-f]{12}(_pgmq)?$', trunkline._shard(part),
+                       concat_ws('|', c.stamp, c.last_stamp)) from trunkline.shard_code c));
 end $$;
 
 -- Runs a script on the node that has a part, in the caller's transaction.
@@ -141,29 +145,22 @@ end $$;
 create or replace trigger follow_queue after update or delete on trunkline.queue
 for each row execute function trunkline._follow_queue();
 
--- Gives every shard these functions, and every queue that has no home one. The shards' last
--- functions stay, for the calls that are under way.
-create or replace function trunkline._load_shards(new_script text) returns void
+-- Makes these the shards' functions, and gives a home to each queue that has none. A shard loads them
+-- at its next call, or `now` if this transaction has changed its tables.
+create or replace function trunkline._publish_code(new_script text, now boolean) returns void
 language plpgsql as $$
 declare
     new_stamp text := left(md5(new_script), 12);
-    old_stamp text := (select c.stamp from trunkline.shard_code c);
     homes integer[] := array(select h.id from trunkline.home h);
-    shard record;
 begin
-    delete from trunkline.shard_code;
-    insert into trunkline.shard_code values (new_stamp, new_script);
+    with last as (delete from trunkline.shard_code c where c.stamp <> new_stamp returning c.stamp)
+    insert into trunkline.shard_code select new_stamp, max(l.stamp), new_script from last l
+    on conflict do nothing;
     execute format('create or replace function trunkline._stamp() returns text
                     language sql stable as %L', format('select %L', new_stamp));
-    for shard in
-        select trunkline._shard(n) as id, min(n) as part from generate_series(1, 100000) n group by 1
-    loop
-        perform trunkline._run_beside(shard.part, trunkline._code_script(shard.part) || format(
-            $drop$select trunkline._run_here(format('drop schema %%I cascade', n.nspname))
-                  from pg_namespace n where n.nspname ~ '^trunkline_%s_[0-9a-f]{12}'
-                    and split_part(n.nspname, '_', 3) not in (%L, %L) and %L$drop$,
-            shard.id, new_stamp, old_stamp, new_stamp <> old_stamp));
-    end loop;
+    perform trunkline._run_beside(s.part, trunkline._code_script(s.part))
+    from (select min(n) from generate_series(1, 10000) n where now group by trunkline._shard(n)
+         ) s (part);
     perform trunkline._open_home(q, q.id) from trunkline.queue q
     where q.id <> all(homes) and trunkline._parts(q) = '{}';
 end $$;

@@ -50,7 +50,13 @@ declare
 begin
     case task
     when 'expire' then return trunkline._expire_messages(batch);
-    when 'dedupes' then return trunkline._forget_dedupes(batch);
+    when 'dedupes' then
+        -- The age of a transaction id is this node's own.
+        return trunkline._forget_dedupes(batch, cutoff, greatest(
+            -1, (select max(age(p.transaction)) from pg_prepared_xacts p),
+            (select max(greatest(age(a.backend_xmin), age(a.backend_xid)))
+             from pg_stat_get_activity(null) a where a.pid <> pg_backend_pid()
+               and a.datid = (select d.oid from pg_database d where d.datname = current_database()))));
     when 'turns' then return trunkline._forget_turns(batch, cutoff);
     when 'trim' then
         cutoff := clock_timestamp() - q.retention;

@@ -20,8 +20,13 @@ create or replace function trunkline._watch_commit() returns void
 language plpgsql as $$
 begin
     if exists (select from pg_cursor() c where c.name = 'trunkline_commit') then
+        -- Only an earlier transaction's is closed, since no savepoint would bring it back.
+        if current_setting('trunkline.watching', true) = 'on' then
+            return;
+        end if;
         execute 'close trunkline_commit';
     end if;
+    perform set_config('trunkline.watching', 'on', true);
     execute 'declare trunkline_commit no scroll cursor with hold for
              select trunkline._before_commit()';
 end $$;

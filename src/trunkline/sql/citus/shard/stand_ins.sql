@@ -34,6 +34,10 @@ $$;
 create or replace function trunkline._period_for(q trunkline.queue) returns timestamptz
 language sql stable as $$ select timestamptz 'FIRST_PERIOD' $$;
 
+-- No store is unlogged, so no sequence is ever set back.
+create or replace function trunkline._ids(q trunkline.queue) returns regclass
+language sql as $$ select q.ids $$;
+
 -- Returns the coordinator's row for a queue as this shard has it.
 create or replace function trunkline._here(inout q trunkline.queue)
 language plpgsql stable as $$

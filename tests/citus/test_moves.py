@@ -1,0 +1,84 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support import ids, wait_for
+
+
+@pytest.mark.parametrize("mode", ["block_writes", "auto"])
+def test_a_moved_queue_keeps_its_messages_and_reuses_no_id(sql, shards, mode):
+    drawn = []
+    for _ in range(3):
+        drawn += sql.client.send_batch("q", [0] * 600)
+        sql.client.ack_batch(sql.client.receive("q", 600))
+        drawn.append(sql.begin().client.send("q", "undone"))
+        sql.rollback()
+        drawn += sql.client.send_batch("q", ["first", "second"], key="k")
+        [held] = sql.client.receive("q", 9)
+
+        before = shards.of("q")
+        shards.move_queue("q", mode)
+        assert shards.of("q") != before
+
+        assert sql.client.receive("q") == []
+        assert sql.value("select trunkline.ack('q', %s, %s)", held.id, held.receipt)
+        assert [message.body for message in sql.client.pop("q", 9)] == ["second"]
+    assert drawn == sorted(set(drawn))
+
+
+def test_a_floor_counts_on_no_other_node_nor_on_a_return(sql, shards):
+    sql.client.receive("q")
+    sql.client.send("q", 1)
+    sql.run("update trunkline.floor set express_from = 1e9, reached = 1e9")
+    assert sql.client.receive("q") == []
+    shards.move_queue("q")
+    shards.move_queue("q")
+    assert ids(sql.client.receive("q")) == [1]
+
+
+def test_a_move_waits_for_an_open_sender(sql, connect, shards):
+    sender = connect().begin()
+    sender.client.send("q", 1)
+    with ThreadPoolExecutor() as pool:
+        [part] = shards.of("q")
+        moving = pool.submit(shards.move, part.shardid)
+        wait_for(lambda: sql.value("select pg_blocking_pids(%s)", shards.admin.pid))
+        sender.commit()
+        moving.result()
+    assert ids(sql.client.receive("q")) == [1]
+
+
+def test_nobody_waits_for_the_first_transaction_after_a_move(sql, connect, shards):
+    shards.move_queue("q")
+    first = connect().begin()
+    first.client.send("q", 1)
+    sql.begin().client.send("q", 2)
+    sql.commit()
+    first.commit()
+    assert [message.body for message in sql.client.receive("q", 9)] == [1, 2]
+
+
+def test_a_read_only_transaction_can_look_after_a_move(sql, shards):
+    sql.client.send("q", 1)
+    shards.move_queue("q")
+    sql.run("begin isolation level repeatable read read only")
+    assert sql.column("select ready from trunkline.stats('q')") == [1]
+
+
+def test_a_split_shard_and_the_coordinator_can_hold_a_queue(sql, cluster, shards):
+    sent = [sql.client.send("q", 1)]
+    shards.admin.run(
+        """select isolate_tenant_to_new_shard('trunkline.call', id, 'CASCADE', 'block_writes')
+           from trunkline.queue"""
+    )
+    sent.append(sql.client.send("q", 2))
+    shards.admin.run(
+        "select citus_set_node_property(%s, %s, 'shouldhaveshards', true)", *cluster.nodes[0]
+    )
+    shards.admin.run(
+        "select citus_move_shard_placement(%s, %s, %s, %s, %s, 'block_writes')",
+        *shards.of("q")[0],
+        *cluster.nodes[0],
+    )
+    sent.append(sql.client.send("q", 3))
+    assert ids(sql.client.receive("q", 9)) == sent
