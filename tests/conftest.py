@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -75,8 +75,8 @@ def _dsn(server, database):
     return f"postgresql://app:app-secret@127.0.0.1:{server.port}/{database}"
 
 
-@pytest.fixture
-def new_database(server):
+@contextmanager
+def _databases(server):
     """Makes databases, empty or with the engine installed, and returns their DSNs."""
     if isinstance(server, citus.Cluster):
         with server.databases() as create:
@@ -94,6 +94,19 @@ def new_database(server):
         yield create
         for name in names:
             admin.execute(f"drop database {name} with (force)")
+
+
+@pytest.fixture
+def new_database(server):
+    with _databases(server) as create:
+        yield create
+
+
+@pytest.fixture(scope="session")
+def lasting_dsn(server):
+    """A database with the engine that lasts for the whole run."""
+    with _databases(server) as create:
+        yield create()
 
 
 @pytest.fixture

@@ -54,7 +54,9 @@ def test_counts_pages_and_dead_letters_cover_every_part(sql):
     assert sql.rows("select ready, sent from trunkline.stats('q')") == [(40, 40)]
     assert sql.rows("select ready, sent from trunkline.overview()") == [(40, 40)]
     assert sql.column("select id from trunkline.peek('q', %s, 9)", sent[4]) == sent[5:14]
-    assert {sql.value("select state from trunkline.explain('q', %s)", id) for id in sent} == {"ready"}
+    assert {sql.value("select state from trunkline.explain('q', %s)", id) for id in sent} == {
+        "ready"
+    }
 
     messages = drain(sql)
     sql.client.reject_batch(messages, error="no")

@@ -107,7 +107,7 @@ def in_doubt(cluster, shards, sql):
         def prepare(call):
             there.run("begin")
             there.run("set local citus.enable_manual_changes_to_shards = on")
-            there.run(f"select {code}._enter(0, null, '{{app,produce consume,0,UTC,0}}')")
+            there.run(f"select {code}._enter(null, '{{app,produce consume,0,UTC,0}}')")
             there.run(f"select {code}.{call}")
             there.run(f"prepare transaction '{database}'")
             return lambda: there.run(f"commit prepared '{database}'")

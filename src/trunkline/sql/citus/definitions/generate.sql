@@ -30,10 +30,10 @@ $$;
 create or replace function trunkline._entry(p pg_proc, entry text, grouping_possible boolean)
 returns text language sql stable as $$
     select coalesce('create type ' || r.type || ' as (' || r.columns || ');', '') || format($entry$
-        create function trunkline_CODE.%I(part integer, drawn bigint, context text[], given text[])
+        create function trunkline_CODE.%I(part integer, place tid, context text[], given text[])
         returns text[] language plpgsql %s set datestyle = iso set intervalstyle = postgres as $body$
         declare
-            since bigint := trunkline._enter(part, drawn, context);
+            since bigint := trunkline._enter(place, context);
             found_rows text[];
         begin
             %s;

@@ -3,11 +3,13 @@
 
 -- Citus commits a transaction that wrote on one node in one phase, even if it also wrote to plain
 -- tables here, and a crash could then keep one write without the other. A write to a Citus table on
--- the coordinator, even of nothing, makes it use two.
+-- the coordinator, even of nothing, makes it use two. In one phase, Citus would also hide the SQLSTATE
+-- of a failure to serialize.
 create or replace function trunkline._before_commit() returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    if pg_current_xact_id_if_assigned() is not null then
+    if pg_current_xact_id_if_assigned() is not null
+       or current_setting('transaction_isolation') = 'serializable' then
         delete from trunkline.two_phase;
     end if;
     return true;
@@ -64,7 +66,7 @@ begin
     if writing then
         perform trunkline._watch_commit();
         insert into trunkline.call as c values (part, drawn)
-        returning trunkline._on_shard(c.queue_id, c.ticket, shard, code, entry, context, arguments)
+        returning trunkline._on_shard(c.queue_id, c.ctid, shard, code, entry, context, arguments)
         into result;
     else
         select trunkline._dispatch(h.id, null, shard, code, entry, context, arguments) into result

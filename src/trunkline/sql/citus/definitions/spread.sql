@@ -228,9 +228,9 @@ begin
         results := array(
             select unnest(trunkline._route(q, s.part, writing, entry, s.share))
             from trunkline._split_ids(parts, names, arguments) s);
-    when name ~ '^_part_' or name in (
-        'peek', 'dead_letters', 'archived', 'purge', 'redrive', 'redrive_cause', 'purge_dead_letters',
-        'dead_letter_causes', '_next_id', '_sent', '_count_queue', '_looking_floor', '_unblock_keys'
+    when name ~ '^_part_' or names in ('{q}', '{queue}') and name !~ '^pgmq ' or name in (
+        'peek', 'dead_letters', 'archived', 'redrive', 'redrive_cause', 'purge_dead_letters',
+        '_count_queue'
     ) then
         results := array(select unnest(trunkline._route(q, p, writing, entry, arguments))
                          from unnest(parts) p);

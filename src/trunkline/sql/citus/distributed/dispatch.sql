@@ -18,10 +18,11 @@ begin
 end $$;
 
 -- Runs one of a shard's functions, or with no `entry` the script in `arguments`. Returns null if the
--- shard has moved here, and this node lacks its functions or the queue's sequence. `ticket` is that
--- of the row in trunkline.call which brought the call.
+-- shard has moved here, and this node lacks its functions or the queue's sequence. `place` is that
+-- of the row in trunkline.call which brought the call. Finding it by its key would make SERIALIZABLE
+-- callers conflict.
 create or replace function trunkline._dispatch(
-    part integer, ticket bigint, shard bigint, code text, entry text, context text[],
+    part integer, place tid, shard bigint, code text, entry text, context text[],
     arguments text[]
 ) returns text[] language plpgsql as $$
 declare
@@ -30,11 +31,10 @@ begin
     if entry is not null and to_regclass(code || '.queue') is not null
        and to_regclass('trunkline.ids_' || part || '_' || shard) is not null then
         execute format('select %I.%I($1, $2, $3, $4)', code, entry)
-        into result using part, ticket, context, arguments;
+        into result using part, place, context, arguments;
         return result;
-    elsif ticket is not null then
-        execute format('delete from trunkline.call_%s where queue_id = $1 and ticket = $2', shard)
-        using part, ticket;
+    elsif place is not null then
+        execute format('delete from trunkline.call_%s where ctid = $1', shard) using place;
     end if;
     return case when entry is null and trunkline._run_here(arguments[1]) then '{}'::text[] end;
 end $$;
@@ -42,9 +42,9 @@ end $$;
 -- Citus takes nothing but an immutable function in RETURNING. Its first arguments are columns, so
 -- it is still run exactly once, beside the row.
 create or replace function trunkline._on_shard(
-    part integer, ticket bigint, shard bigint, code text, entry text, context text[],
+    part integer, place tid, shard bigint, code text, entry text, context text[],
     arguments text[]
 ) returns text[] language plpgsql immutable as $$
 begin
-    return trunkline._dispatch(part, ticket, shard, code, entry, context, arguments);
+    return trunkline._dispatch(part, place, shard, code, entry, context, arguments);
 end $$;

@@ -47,11 +47,11 @@ begin
 end $$;
 
 -- Begins a call. Returns the serial above which its dead letters for other queues will be.
-create or replace function trunkline._enter(part integer, drawn bigint, context text[])
+create or replace function trunkline._enter(place tid, context text[])
 returns bigint language plpgsql as $$
 begin
-    if drawn is not null then
-        delete from trunkline.call c where c.queue_id = part and c.ticket = drawn;
+    if place is not null then
+        delete from trunkline.call c where c.ctid = place;
     end if;
     return case when num_nulls(
         set_config('trunkline.caller', context[1], true),
