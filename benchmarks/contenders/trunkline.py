@@ -23,7 +23,7 @@ CONCURRENCY = 24
 
 
 class Trunkline(FeatureContender, HandlerContender):
-    unfinished_sql = "select id from trunkline.message"
+    unfinished_sql = "select id from trunkline.message where queue_id > 0"  # not the witness rows
     newest_first = "queue_id desc, track desc, store desc, id desc"
 
     def version(self) -> str:
