@@ -1,10 +1,15 @@
 """The plumbing that every command shares."""
 
+import os
+import sys
+from importlib.metadata import version
+
 import pytest
 
-from tests.cli.commands import trunkline
+from tests.cli.commands import refusal, trunkline
 from trunkline import InvalidArgument
 from trunkline.cli import common
+from trunkline.schema import SCHEMA_VERSION
 
 
 def test_help_loads_nothing_heavy():
@@ -13,6 +18,20 @@ def test_help_loads_nothing_heavy():
     assert "dev" in result.stdout
     assert "typer" in loaded
     assert not loaded & {"asyncio", "msgspec", "psycopg", "rattler", "rich"}
+
+
+def test_the_version_needs_no_database():
+    result = trunkline("--version")
+    expected = f"Trunkline {version('trunkline')}, for schema version {SCHEMA_VERSION}\n"
+    assert (result.returncode, result.stdout) == (0, expected)
+
+
+@pytest.mark.parametrize("command", [["serve"], ["sqs", "--no-auth"]])
+def test_a_missing_extra_is_named_with_its_command(command, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    line = refusal(trunkline(*command, env={"PYTHONPATH": path}))
+    assert line.endswith(f"pip install 'trunkline[{command[0]}]'")
 
 
 def test_a_failed_connection_is_one_line_with_no_password(empty_dsn):

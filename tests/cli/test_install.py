@@ -41,12 +41,17 @@ def test_a_missing_privilege_is_one_line(empty_dsn):
     assert "permission denied" in refusal(trunkline("install", "--dsn", empty_dsn))
 
 
-def test_the_wheel_ships_the_sql(tmp_path):
+def package_files(parent):
+    paths = (parent / "trunkline").rglob("*")
+    return {p.relative_to(parent) for p in paths if p.is_file() and "__pycache__" not in p.parts}
+
+
+def test_the_wheel_ships_every_file_of_the_package(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)
-    assert (tmp_path / "trunkline/sql/tables.sql").exists()
+    assert package_files(tmp_path) == package_files(ROOT / "src")
     printed = trunkline("install", "--print", env={"PYTHONPATH": str(tmp_path)}, cwd=tmp_path)
     assert printed.stdout == schema.install_sql()

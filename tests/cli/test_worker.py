@@ -79,5 +79,6 @@ def test_an_error_inside_the_module_keeps_its_traceback(worker):
 
 def test_a_worker_that_cannot_start_says_why(worker, dsn, empty_dsn):
     assert "no handlers" in refusal(worker("shop.jobs:idle", "--dsn", dsn))
-    assert 'queue "q" does not exist' in refusal(worker("shop.jobs:app", "--dsn", dsn))
+    missing = refusal(worker("shop.jobs:app", "--dsn", dsn))
+    assert 'queue "q" does not exist. Create it with `trunkline queue create`' in missing
     assert "trunkline install" in refusal(worker("shop.jobs:app", "--dsn", empty_dsn))

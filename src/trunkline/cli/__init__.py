@@ -5,6 +5,7 @@ functions, so that `--help` stays quick.
 """
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -39,8 +40,22 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        from trunkline.schema import SCHEMA_VERSION
+
+        typer.echo(f"Trunkline {version('trunkline')}, for schema version {SCHEMA_VERSION}")
+        raise typer.Exit
+
+
 @app.callback()
-def trunkline() -> None:
+def trunkline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     """A message queue that lives inside PostgreSQL."""
 
 

@@ -26,4 +26,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise CommandError(f"This needs {error.name}. Install trunkline[{extra}].") from None
+        raise CommandError(
+            f"This needs {error.name}, from an extra: pip install 'trunkline[{extra}]'"
+        ) from None

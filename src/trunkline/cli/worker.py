@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trunkline.cli.common import ListenDsn, resolve_dsn
+from trunkline.cli.common import CommandError, ListenDsn, resolve_dsn
+from trunkline.errors import QueueNotFound
 
 if TYPE_CHECKING:
     from trunkline import Worker
@@ -50,13 +51,18 @@ def worker(
 
     if processes or reload:  # only the children import the program, which may set up logging
         log_to_stderr()
-    serve(
-        partial(_prepare, target, dsn, listen_dsn),
-        processes=processes,
-        reload=reload,
-        until_empty=until_empty,
-        health_address=None if health_port is None else (health_host, health_port),
-    )
+    try:
+        serve(
+            partial(_prepare, target, dsn, listen_dsn),
+            processes=processes,
+            reload=reload,
+            until_empty=until_empty,
+            health_address=None if health_port is None else (health_host, health_port),
+        )
+    except QueueNotFound as error:
+        raise CommandError(
+            f"{error}. Create it with `trunkline queue create`, or in a start-up hook."
+        ) from None
 
 
 def _prepare(target: str, dsn: str | None, listen_dsn: str | None) -> "Worker":
