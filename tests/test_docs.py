@@ -3,6 +3,7 @@
 CONTRIBUTING.md has the conventions for examples.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -19,10 +20,13 @@ MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```\w*\n.*?^```$", re.MULTILINE | re.DOTALL)
 EXAMPLE = re.compile(
     r"(?P<excuse>^<!-- not run: [^\n]+ -->\n+)?"
-    r"^```(?P<language>python|sql)\n(?P<code>.*?)^```\n"
+    r"^```(?P<language>python|sql|console)\n(?P<code>.*?)^```\n"
     r"(?:\n```text\n(?P<output>.*?)^```$)?",
     re.MULTILINE | re.DOTALL,
 )
+
+FILE = re.compile(r"# (\w+\.py)\n")
+COMMAND = re.compile(r"^\$ (.+)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 def examples(page):
@@ -60,6 +64,7 @@ def test_examples_run_and_print_what_is_shown(page, server, dsn, tmp_path, monke
     monkeypatch.setitem(sys.modules, "__main__", program)
     monkeypatch.setenv("TRUNKLINE_DSN", dsn)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     psql = [server.bin_dir / "psql", "-Xq", "--set=ON_ERROR_STOP=1", "--pset=footer=off", dsn]
 
@@ -67,7 +72,13 @@ def test_examples_run_and_print_what_is_shown(page, server, dsn, tmp_path, monke
         # Padded, so that an error gives the line in the page.
         line = example.string.count("\n", 0, example.start("code"))
         code = "\n" * line + example["code"]
-        if example["language"] == "python":
+        if named := FILE.match(example["code"]):
+            Path(named[1]).write_text(code)
+        elif example["language"] == "console":
+            for command, output in COMMAND.findall(example["code"]):
+                subprocess.run(command, shell=True, check=True)
+                assert lines(capfd.readouterr().out) == lines(output), f"{page.name}: {command}"
+        elif example["language"] == "python":
             exec(compile(code, page, "exec"), vars(program))
         else:
             subprocess.run([*psql, "--file=-"], input=code, text=True, check=True)
