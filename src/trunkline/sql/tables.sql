@@ -64,6 +64,7 @@ create table trunkline.message (
     sent_at timestamptz not null,
     attempt integer not null default 0,
     priority smallint not null,
+    excused boolean,           -- whether a lapse of this lease gives its attempt back
     consumer text,
     dedupe text collate "C",
     errors jsonb,

@@ -21,7 +21,8 @@ begin
         select coalesce(array_agg(c.ctid), '{}'),
                array_agg(c.ctid) filter (where c.death is not null)
         into places, dying
-        from (select m.ctid, trunkline._death(q, m.attempt, m.expires_at, at) as death
+        from (select m.ctid, trunkline._death(
+                  q, trunkline._spent(m.attempt, m.excused), m.expires_at, at) as death
               from trunkline.message m
               where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.due <= at
                 and trunkline._matches(m.body, m.body_jsonb, m.headers, body_filter, null)

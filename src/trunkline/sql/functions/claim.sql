@@ -9,6 +9,10 @@ create or replace function trunkline._matches(
                      or trunkline._body_jsonb(body, body_jsonb) @> body_filter is true end
 $$;
 
+-- Returns the attempts that a message has spent, if its lease lapses or has.
+create or replace function trunkline._spent(attempt integer, excused boolean) returns integer
+language sql immutable as $$ select attempt - (excused is true)::integer $$;
+
 -- Returns why an available message must become a dead letter, or null.
 create or replace function trunkline._death(
     q trunkline.queue, attempt integer, expires_at timestamptz, at timestamptz
@@ -23,7 +27,8 @@ create or replace function trunkline._lane_heads(
     body_filter jsonb, headers_filter jsonb
 ) returns table (place tid, id bigint, priority smallint, key text, death text, since timestamptz)
 language sql stable as $$
-    select e.ctid, e.id, e.priority, e.key, trunkline._death(q, e.attempt, e.expires_at, at),
+    select e.ctid, e.id, e.priority, e.key,
+           trunkline._death(q, trunkline._spent(e.attempt, e.excused), e.expires_at, at),
            coalesce(e.due, e.leased_until, e.sent_at)
     from (
         (select m.ctid, m.* from trunkline.message m
@@ -119,7 +124,8 @@ begin
         set track = 1, lane = trunkline._waiting_lane(m.priority), due = at + lease,
             leased_until = at + lease, receipt = greatest(m.receipt + 1, stamp),
             first_receipt = coalesce(m.first_receipt, m.receipt),
-            attempt = m.attempt + 1, consumer = leased_by,
+            attempt = trunkline._spent(m.attempt, m.excused) + 1, excused = null,
+            consumer = leased_by,
             slot = case when m.key is not null then key_slot end,
             errors = trunkline._with_lapse(m.errors, m.attempt, m.leased_until)
         where m.store = q.store and m.ctid = any(places)

@@ -19,8 +19,8 @@ begin
     with removed as (
         delete from trunkline.message m where m.store = q.store and m.ctid = any(places)
         returning m.*, trunkline._with_lapse(m.errors, m.attempt, m.leased_until) as history,
-            coalesce(given_reason, trunkline._death(q, m.attempt, m.expires_at, at), 'expired')
-                as reason
+            coalesce(given_reason, trunkline._death(
+                q, trunkline._spent(m.attempt, m.excused), m.expires_at, at), 'expired') as reason
     ), dead as (
         select r.*, case when r.reason = 'expired'
             then trunkline._with_error(

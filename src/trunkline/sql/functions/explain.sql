@@ -46,6 +46,7 @@ declare
     at timestamptz := clock_timestamp();
     m trunkline.message;
     how text;
+    spent integer;
 begin
     if id is null then
         perform trunkline._refuse('id', 'a message id', null);
@@ -75,12 +76,13 @@ begin
 
     state := trunkline._state(q, m.id, m.key, m.due, m.leased_until, at);
     attempt := m.attempt;
+    spent := trunkline._spent(m.attempt, m.excused);
     expires_at := m.expires_at;
     errors := coalesce(m.errors, '[]');
     if state = 'leased' then
         consumer := m.consumer;
         leased_until := m.leased_until;
-        next_run_at := case when trunkline._death(q, attempt, expires_at, leased_until) is null
+        next_run_at := case when trunkline._death(q, spent, expires_at, leased_until) is null
                             then leased_until end;
         summary := format('%s holds it until %s, on attempt %s.', consumer, leased_until, attempt);
         return;
@@ -88,9 +90,9 @@ begin
 
     errors := coalesce(trunkline._with_lapse(m.errors, m.attempt, m.leased_until), '[]');
     select b.id, b.how into behind, how from trunkline._blocker(q, m, at) b;
-    if trunkline._death(q, attempt, expires_at, greatest(at, m.due)) is not null then
+    if trunkline._death(q, spent, expires_at, greatest(at, m.due)) is not null then
         summary := format('It will become a dead letter: %s.',
-                          trunkline._death(q, attempt, expires_at, greatest(at, m.due)));
+                          trunkline._death(q, spent, expires_at, greatest(at, m.due)));
     elsif behind is not null then
         summary := format('It waits behind message %s of its key, which %s.', behind, how);
     else

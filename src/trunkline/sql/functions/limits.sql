@@ -34,6 +34,19 @@ returns table (id bigint, running boolean) language sql stable as $$
     where m.leased_until is not null
 $$;
 
+-- Returns whether another transaction has locked a live message, as `hold` does. If none has, the
+-- caller now has.
+create or replace function trunkline._is_held(q trunkline.queue, wanted bigint) returns boolean
+language plpgsql as $$
+declare
+    found_on smallint := (select m.track from trunkline._message(q, wanted) m);
+begin
+    perform from trunkline.message m
+    where m.queue_id = q.id and m.track = found_on and m.store = q.store and m.id = wanted
+    for update skip locked;
+    return found_on is not null and not found;
+end $$;
+
 -- Returns how many of `wanted` messages the limits allow now. Takes the queue's admission lock.
 create or replace function trunkline._allowance(q trunkline.queue, wanted integer) returns integer
 language plpgsql as $$
@@ -45,7 +58,8 @@ begin
     end if;
     return greatest(0, least(
         wanted,
-        q.max_leased - (select count(*) from trunkline._admitted(q, at) a where a.running),
+        q.max_leased - (select count(*) from trunkline._admitted(q, at) a
+                        where case when a.running then true else trunkline._is_held(q, a.id) end),
         q.rate_limit - coalesce((select w.used from trunkline._rate_window(q, at) w), 0)));
 end $$;
 

@@ -83,7 +83,7 @@ begin
                 when u.delay is not null then trunkline._duration('delay', u.delay)
                 when u.outcome = 'retry' then trunkline._backoff(q, m.attempt)
                 else interval '0' end)),
-            attempt = m.attempt - (u.outcome = 'release')::integer,
+            attempt = m.attempt - (u.outcome = 'release')::integer, excused = null,
             errors = case when u.outcome = 'release' then m.errors
                           else trunkline._with_error(m.errors, m.attempt, at, u.error) end
         from unnest(places, outcomes, delays, errors) u (place, outcome, delay, error)
