@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.worker.waiting import LEASE, live, until, wait_until_empty
+from trunkline import Retry
 
 
 def lapse(client, queue, times):
@@ -38,6 +39,38 @@ def test_the_poison_dies_and_all_its_neighbours_complete(
     assert done == sent - {("q", 101)}
     assert supervisor.output.count("killed by signal 9") == attempts
     assert "so that it can run alone" in supervisor.output
+
+
+@pytest.mark.parametrize("poison_too", [False, True])
+def test_neighbours_on_their_last_attempt_outlive_the_first_crash(spawn, client, poison_too):
+    client.configure_queue("q", max_attempts=2, lease=LEASE)
+    client.create_queue("other")
+    client.send_batch("q", [*range(100), "poison", *range(100)])
+    failing = client.receive("q", 1000)
+    if not poison_too:
+        client.release(failing.pop(100))
+    client.retry_batch(failing, delay=0)
+    supervisor = spawn("poisoned", "--processes", "1")
+    wait_for(lambda: not client.peek("q"), timeout=60)
+
+    [letter] = client.dead_letters("q")
+    assert (letter.body, letter.reason, letter.attempt) == ("poison", "exhausted", 2)
+    assert len(set(re.findall(r"done q (\d+)", supervisor.output))) == 200
+    assert supervisor.output.count("killed by signal 9") == 2
+
+
+def test_a_last_attempt_that_fails_is_still_the_last(handler, client, drain):
+    attempts = []
+
+    @handler()
+    async def handle(message):
+        attempts.append(message.attempt)
+        raise Retry(after=0)
+
+    client.configure_queue("q", max_attempts=3)
+    client.send("q", 1)
+    drain()
+    assert (attempts, client.dead_letters("q")[0].attempt) == ([1, 2, 3], 3)
 
 
 @pytest.mark.parametrize(("attempts", "lapses"), [(10, 2), (None, 2), (2, 1)])

@@ -6,9 +6,14 @@ from typing import Protocol
 from trunkline import calls
 from trunkline.worker.outcomes import logger
 
+_LAST_ATTEMPT = "attempt >= (select max_attempts from trunkline.list_queues($1))"
 # One crash leaves a lapse on every message in the process, so one lapse proves little.
-_SUSPECT = (
-    "lapses > 1 or lapses = 1 and attempt >= (select max_attempts from trunkline.list_queues($1))"
+_SUSPECT = f"lapses > 1 or lapses = 1 and {_LAST_ATTEMPT}"
+# Nothing warns of a first crash, so a last attempt that runs in company must outlive one. A queue
+# with a single attempt has asked that nothing run twice.
+_RECEIPT = (
+    f"case when attempt > 1 and lapses = 0 and {_LAST_ATTEMPT}"
+    " then receipt * trunkline.excuse($1, id, receipt)::integer else receipt end"
 )
 SPARED = 0
 # A suspect is released in the transaction that received it, and comes with SPARED for a receipt.
@@ -16,11 +21,13 @@ SPARED = 0
 SPARING = calls.DELIVERY.replace(
     " receipt,",
     f" case when {_SUSPECT} then {SPARED} * trunkline.release($1, id, receipt)::integer"
-    " else receipt end,",
+    f" else {_RECEIPT} end,",
     1,
 )
 # A suspect is kept, and a last column says that it is one.
-KEEPING = calls.DELIVERY.replace(" from ", f", {_SUSPECT} from ", 1)
+KEEPING = calls.DELIVERY.replace(" from ", f", {_SUSPECT} from ", 1).replace(
+    " receipt,", f" {_RECEIPT},", 1
+)
 
 PROBE_EVERY = 1.0
 
