@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from contextlib import closing
 from queue import SimpleQueue
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from faults.site.proxy import Network
 from tests.drivers.activity import OTHERS
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, until, wait_until_empty
@@ -72,6 +74,20 @@ def test_a_handler_that_cannot_renew_is_told_once_its_lease_is_over(proxy, sql, 
     assert wait_for(lambda: ended) == [True]
     app.stop()
     assert running.result(timeout=10) is None
+
+
+def test_an_ack_whose_reply_is_lost_is_no_lost_lease(dsn, sql, start, caplog):
+    with closing(Network([sql.connection.info.port])) as network:
+        app = Worker(make_conninfo(dsn, port=network.ports[0], sslmode="disable"))
+
+        @app.handler("q")
+        async def handle(message):
+            network.swallows = lambda _: not sql.client.peek("q") and "reach" not in caplog.text
+
+        sql.client.send("q", 1)
+        start(app, until_empty=True).result(timeout=20)
+    assert "Could not reach queue" in caplog.text
+    assert "lost its lease" not in caplog.text
 
 
 def test_a_blocked_event_loop_is_not_taken_for_silence(dsn, sql, connect, start, caplog):

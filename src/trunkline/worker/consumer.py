@@ -81,6 +81,13 @@ class Consumer:
         return not (self._unsettled or self._calls)
 
     @property
+    def settling(self) -> bool:
+        """Whether, once interrupted, it has more to tell the database. A thread may never end."""
+        if self.registration.is_async:
+            return not self.idle
+        return bool(self._calls or self._finished())
+
+    @property
     def received(self) -> int:
         return self._tray.received
 
@@ -206,6 +213,8 @@ class Consumer:
             # There is nothing to say if every handler acked in its own transaction.
             rows = await self._services.driver.run(*call) if wanted or acked or failed else []
         except TRANSIENT:
+            for message in finished:  # the call may have committed unheard
+                message._maybe_acked = True
             self._tray.succeeded.extend(succeeded)
             self._tray.failed.extend(failed)
             self._unsettled += len(finished)

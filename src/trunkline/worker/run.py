@@ -177,7 +177,9 @@ class Run:
             logger.warning("The grace time is over. Cancelling the handlers that still run.")
             for consumer in self._consumers:
                 consumer.interrupt()
-            await asyncio.wait(running, timeout=_LAST_WORDS)
+            deadline = monotonic() + _LAST_WORDS
+            while running and monotonic() < deadline and any(c.settling for c in self._consumers):
+                _, running = await asyncio.wait(running, timeout=_MOMENT)
 
     async def _end(self, tasks: Tasks) -> None:
         """A cancelled call asks the server to cancel too, and on a silent network that waits.
