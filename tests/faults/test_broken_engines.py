@@ -6,8 +6,9 @@ from faults.kinds.callers import long_sender
 from faults.receiving import receive, settle
 from faults.report import report
 from faults.run import Options, run
-from faults.workload import LEASE
+from faults.workload import KEYED, LEASE
 from tests.support import ids, wait_for
+from trunkline import Client
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -39,6 +40,13 @@ def ack_late(scene):
         wait_for(overtaken, timeout=120)
 
 
+def send_many(scene):
+    shipment = scene.shipment({KEYED: 200})
+    with Client(scene.dsn) as client:
+        shipment.send(client)
+    shipment.committed()
+
+
 def violations(dsn, directory, fault, **options):
     """A run ends at the first violation that it notices."""
     result = run(dsn, {"fault": fault}, directory, Options(**options))
@@ -55,3 +63,10 @@ def test_a_floor_that_ignores_open_transactions(dsn, tmp_path, replace_body):
     replace_body("trunkline._lowered", "return;")
     found = violations(dsn, tmp_path, long_sender, faults=20, patience=3)
     assert found & {"stranded", "lost"}
+
+
+def test_a_key_whose_turn_goes_to_its_newest_message(dsn, tmp_path, sql):
+    source = sql.value("select pg_get_functiondef('trunkline._head'::regproc)")
+    assert source.count("order by m.id limit 1") == 1
+    sql.run(source.replace("order by m.id limit 1", "order by m.id desc limit 1"))
+    assert "key order" in violations(dsn, tmp_path, send_many, faults=3, patience=5)
