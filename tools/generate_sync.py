@@ -12,6 +12,7 @@ SOURCES = {
     "drivers/psycopg_sync.py": "drivers/psycopg_async.py",
     "monitor/client_sync.py": "monitor/client_async.py",
     "worker/connections_sync.py": "worker/connections_async.py",
+    "worker/holding_sync.py": "worker/holding_async.py",
     "worker/transaction_sync.py": "worker/transaction_async.py",
 }
 REPLACEMENTS = [

@@ -5,10 +5,11 @@ from unittest.mock import ANY
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from tests.drivers.activity import OTHERS
 from tests.support import wait_for
-from tests.worker.waiting import LEASE, live, wait_until_empty
+from tests.worker.waiting import LEASE, live, until, wait_until_empty
 from trunkline import Worker
 
 INSERT = "insert into done values (%s, %s)"
@@ -20,15 +21,19 @@ def writing(app, kind, sql):
     sql.run("create table done (id int, attempt int, unique (id) deferrable initially deferred)")
     sql.client.configure_queue("q", max_attempts=2, backoff=0)
 
-    def register(inside=id, after=id, worker=app, **options):
+    def register(inside=id, after=id, worker=app, first=None, **options):
         async def in_task(message):
             async with message.transaction() as connection:
+                if first:
+                    await connection.execute(first)
                 await connection.execute(INSERT, [message.id, message.attempt])
                 inside(message)
             after(message)
 
         def in_thread(message):
             with message.transaction() as connection:
+                if first:
+                    connection.execute(first)
                 connection.execute(INSERT, [message.id, message.attempt])
                 inside(message)
             after(message)
@@ -105,6 +110,63 @@ def test_the_lease_is_renewed_inside_a_transaction(writing, app, client, sql, st
     finish.set()
     wait_until_empty(client)
     assert done(sql) == [(1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("default", "chosen"),
+    [
+        ("read committed", "repeatable read"),
+        ("read committed", "serializable"),
+        ("repeatable read", None),
+        ("repeatable read", "serializable"),
+    ],
+)
+def test_a_strict_transaction_outlasts_its_lease(writing, dsn, client, sql, start, default, chosen):
+    escaped = default.replace(" ", r"\ ")
+    app = Worker(make_conninfo(dsn, options=f"-c default_transaction_isolation={escaped}"))
+    started, finish = threading.Event(), threading.Event()
+    writing(
+        inside=lambda message: (started.set(), finish.wait(30)),
+        first=chosen and f"set transaction isolation level {chosen}",
+        worker=app,
+        lease=LEASE,
+    )
+    client.send("q", 1)
+    start(app)
+    assert started.wait(20)
+    assert client.receive("q", wait=1.3 * LEASE) == []
+    finish.set()
+    wait_until_empty(client)
+    assert done(sql) == [(1, 1)]
+
+
+def test_waiting_for_a_connection_spends_no_attempt(app, kind, sql, start, caplog):
+    started, full = threading.Event(), threading.Event()
+
+    async def in_task(message):
+        started.set()
+        await until(full.is_set)
+        async with message.transaction():
+            pass
+
+    def in_thread(message):
+        started.set()
+        full.wait(30)
+        with message.transaction():
+            pass
+
+    app.handler("q")(in_task if kind == "async" else in_thread)
+    sql.client.configure_queue("q", max_attempts=1)
+    sql.client.send("q", 1)
+    start(app)
+    assert started.wait(20)
+    limit = f"alter database {sql.connection.info.dbname} connection limit"
+    sql.run(f"{limit} 0")
+    full.set()
+    wait_for(lambda: "Could not begin a handler's transaction" in caplog.text)
+    sql.run(f"{limit} -1")
+    wait_until_empty(sql.client)
+    assert sql.client.dead_letters("q") == []
 
 
 def test_many_handlers_share_few_connections(writing, dsn, sql, start):

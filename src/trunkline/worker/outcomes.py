@@ -5,7 +5,7 @@ import traceback
 from typing import Any, Literal, NamedTuple
 
 from trunkline import calls
-from trunkline.errors import InvalidArgument
+from trunkline.errors import InvalidArgument, LeaseLost
 from trunkline.models import Duration, Message
 
 logger = logging.getLogger("trunkline.worker")
@@ -30,6 +30,12 @@ class Reject(Exception):
 
     def __init__(self, reason: str = "the handler rejected it") -> None:
         super().__init__(reason)
+
+
+def stale_receipt(message: Message[Any]) -> LeaseLost:
+    return LeaseLost(
+        f"{message!r} was already settled, or received again. This transaction is rolled back."
+    )
 
 
 class Outcome(NamedTuple):

@@ -51,7 +51,11 @@ class Backoff:
         self._failures = 0
 
     async def pause(self, error: Exception) -> None:
+        await asyncio.sleep(self.after(error))
+
+    def after(self, error: Exception) -> float:
+        """Log a failure, and return the seconds to wait."""
         seconds = min(0.05 * 2 ** min(self._failures, 10), 5) * random.uniform(0.5, 1)
         self._failures += 1
         logger.warning("Could not %s, and will try again in %.2f s: %r", self._task, seconds, error)
-        await asyncio.sleep(seconds)
+        return seconds

@@ -1,5 +1,6 @@
 """A transaction that ends with a message's ack."""
 
+from asyncio import sleep
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -11,10 +12,12 @@ from psycopg.pq import Escaping, TransactionStatus
 
 from trunkline.drivers import psycopg_common
 from trunkline.drivers.psycopg_async import AsyncSession
-from trunkline.errors import InvalidArgument, LeaseLost
+from trunkline.errors import InvalidArgument
 from trunkline.models import Message
 from trunkline.worker.connections_async import AsyncConnections, run_script
-from trunkline.worker.recovery import is_pooled
+from trunkline.worker.holding_async import lend, watch
+from trunkline.worker.outcomes import stale_receipt
+from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
 # One round trip for both. An error in the first statement keeps the second from running.
 _ACK_AND_COMMIT = b"select trunkline._stale_receipt() where not trunkline.ack(%b, %d, %d); commit"
@@ -40,17 +43,17 @@ class AsyncHandlerConnections(AsyncConnections):
     async def _configure(self, connection: AsyncConnection[Any]) -> None:
         """A handler's statements get no timeout."""
         connection.commit = connection.rollback = _refuse_to_end  # type: ignore[method-assign]
+        await watch(connection)
 
     @asynccontextmanager
     async def acking(self, message: Message[Any]) -> AsyncIterator[AsyncConnection[Any]]:
         """The ack comes last, so that the row stays free for renewals while the handler works."""
-        session = await self._borrow()
+        session = await self._begin(message)
         connection = session.connection
         self.lent[connection] = message
+        lend(connection, message)
         committed = False
         try:
-            if psycopg_common.is_idle(connection):
-                await run_script(self, connection, b"begin")
             yield connection
             await self._commit(connection, message)
             committed = True
@@ -64,8 +67,19 @@ class AsyncHandlerConnections(AsyncConnections):
             else:
                 await self._return(session, committed)
 
+    async def _begin(self, message: Message[Any]) -> AsyncSession:
+        """A database that is away or full is not the message's fault, so this waits for it."""
+        backoff = Backoff("begin a handler's transaction")
+        while True:
+            try:
+                return await self._borrow()
+            except TRANSIENT as error:
+                if message.lease_lost:
+                    raise
+                await sleep(backoff.after(error))
+
     async def _borrow(self) -> AsyncSession:
-        """Take a slot and a session."""
+        """Take a slot, and a session whose transaction has begun."""
         self._waiters.append(None)
         try:
             await self.slots.acquire()
@@ -80,10 +94,20 @@ class AsyncHandlerConnections(AsyncConnections):
         except IndexError:
             pass
         try:
-            return await self._take()
+            return await self._take_and_begin()
         except BaseException:
             self.slots.release()
             raise
+
+    async def _take_and_begin(self) -> AsyncSession:
+        session = await self._take()
+        try:
+            await run_script(self, session.connection, b"begin")
+        except BaseException as error:
+            self.failed(session.connection, error)
+            await session.connection.close()
+            raise
+        return session
 
     async def _return(self, session: AsyncSession, committed: bool) -> None:
         try:
@@ -120,10 +144,7 @@ class AsyncHandlerConnections(AsyncConnections):
         except BaseException as error:
             message._acked = acked_before
             if isinstance(error, psycopg.Error) and error.sqlstate == _STALE_RECEIPT:
-                raise LeaseLost(
-                    f"{message!r} was already settled, or received again. "
-                    "This transaction is rolled back."
-                ) from None
+                raise stale_receipt(message) from None
             raise
 
     async def _roll_back(self, connection: AsyncConnection[Any]) -> None:

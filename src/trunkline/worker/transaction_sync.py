@@ -4,6 +4,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import sleep
 from typing import Any, NoReturn
 
 import psycopg
@@ -12,10 +13,12 @@ from psycopg.pq import Escaping, TransactionStatus
 
 from trunkline.drivers import psycopg_common
 from trunkline.drivers.psycopg_sync import Session
-from trunkline.errors import InvalidArgument, LeaseLost
+from trunkline.errors import InvalidArgument
 from trunkline.models import Message
 from trunkline.worker.connections_sync import Connections, run_script
-from trunkline.worker.recovery import is_pooled
+from trunkline.worker.holding_sync import lend, watch
+from trunkline.worker.outcomes import stale_receipt
+from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
 # One round trip for both. An error in the first statement keeps the second from running.
 _ACK_AND_COMMIT = b"select trunkline._stale_receipt() where not trunkline.ack(%b, %d, %d); commit"
@@ -41,17 +44,17 @@ class HandlerConnections(Connections):
     def _configure(self, connection: Connection[Any]) -> None:
         """A handler's statements get no timeout."""
         connection.commit = connection.rollback = _refuse_to_end  # type: ignore[method-assign]
+        watch(connection)
 
     @contextmanager
     def acking(self, message: Message[Any]) -> Iterator[Connection[Any]]:
         """The ack comes last, so that the row stays free for renewals while the handler works."""
-        session = self._borrow()
+        session = self._begin(message)
         connection = session.connection
         self.lent[connection] = message
+        lend(connection, message)
         committed = False
         try:
-            if psycopg_common.is_idle(connection):
-                run_script(self, connection, b"begin")
             yield connection
             self._commit(connection, message)
             committed = True
@@ -65,8 +68,19 @@ class HandlerConnections(Connections):
             else:
                 self._return(session, committed)
 
+    def _begin(self, message: Message[Any]) -> Session:
+        """A database that is away or full is not the message's fault, so this waits for it."""
+        backoff = Backoff("begin a handler's transaction")
+        while True:
+            try:
+                return self._borrow()
+            except TRANSIENT as error:
+                if message.lease_lost:
+                    raise
+                sleep(backoff.after(error))
+
     def _borrow(self) -> Session:
-        """Take a slot and a session."""
+        """Take a slot, and a session whose transaction has begun."""
         self._waiters.append(None)
         try:
             self.slots.acquire()
@@ -81,10 +95,20 @@ class HandlerConnections(Connections):
         except IndexError:
             pass
         try:
-            return self._take()
+            return self._take_and_begin()
         except BaseException:
             self.slots.release()
             raise
+
+    def _take_and_begin(self) -> Session:
+        session = self._take()
+        try:
+            run_script(self, session.connection, b"begin")
+        except BaseException as error:
+            self.failed(session.connection, error)
+            session.connection.close()
+            raise
+        return session
 
     def _return(self, session: Session, committed: bool) -> None:
         try:
@@ -121,10 +145,7 @@ class HandlerConnections(Connections):
         except BaseException as error:
             message._acked = acked_before
             if isinstance(error, psycopg.Error) and error.sqlstate == _STALE_RECEIPT:
-                raise LeaseLost(
-                    f"{message!r} was already settled, or received again. "
-                    "This transaction is rolled back."
-                ) from None
+                raise stale_receipt(message) from None
             raise
 
     def _roll_back(self, connection: Connection[Any]) -> None:
