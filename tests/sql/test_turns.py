@@ -130,3 +130,18 @@ def test_upkeep_keeps_a_revival_until_its_key_is_empty(sql, clock):
     clock.advance(700 * SECOND)
     sql.client.upkeep()
     assert rows(sql) == 0
+
+
+@pytest.mark.parametrize("before", ["released", "acked at repeatable read"])
+def test_an_open_cancel_of_a_follower_does_not_hold_up_its_key(sql, connect, before):
+    sent = sql.client.send_batch("q", [0] * 40, key="a")
+    held = sql.client.receive("q")
+    if before == "released":
+        sql.client.release_batch(held)
+    else:
+        sent.remove(*sql.begin("repeatable read").client.ack_batch(held))
+        sql.commit()
+    canceller = connect().begin()
+    for follower in sent[1:]:
+        assert canceller.client.cancel("q", follower)
+    assert ids(sql.client.receive("q")) == sent[:1]

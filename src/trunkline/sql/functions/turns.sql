@@ -192,18 +192,22 @@ declare
     due record;
 begin
     with left_by as materialized (
-        select u.key collate "C",
+        select u.key collate "C", min(u.id) as lowest,
                min(u.id) filter (where trunkline._is_milestone(u.id)) as milestone
         from unnest(keys, ids) u (key, id) where u.key is not null group by 1
     ), freed as (
+        -- This too locks a key until the commit, so a follower that leaves must not do it.
         delete from trunkline.turn t where t.ctid = any(array(
             select s.ctid from left_by l, lateral (
                 select n.ctid, n.* from trunkline.turn n
                 where n.queue_id = q.id and n.key = l.key and n.serial >= 0
                 order by n.serial desc limit 1) n, lateral (
                 select u.ctid from trunkline.turn u
-                where u.ctid = n.ctid and n.serial = 0 and not exists (
-                    select from trunkline._key_holders(q, l.key, n.first_id, n.last_id) offset 0)
+                where u.ctid = n.ctid and n.serial = 0 and l.lowest <= n.last_id and (
+                    select m.id from trunkline.message m
+                    where m.queue_id = q.id and m.store = q.store and m.key = l.key
+                      and m.id between n.first_id and n.last_id
+                    order by m.id limit 1) is null
                 for update skip locked) s
             where l.milestone is null
               -- A stricter transaction would fail on a row that upkeep has touched since it began.
