@@ -196,3 +196,15 @@ def test_a_dump_restores_to_a_queue_that_carries_on(server, sql, dsn, empty_dsn,
             restore_and_check(other.dsn)
     else:
         restore_and_check(empty_dsn)
+
+
+@pytest.mark.parametrize("storage", ["shared", "unlogged"])
+def test_serializable_senders_do_not_fail_each_other(connect, storage):
+    sql = connect()
+    sql.client.create_queue("q", storage=storage)
+    senders = [connect().begin("serializable") for _ in range(2)]
+    for sender in senders * 2:
+        sender.client.send("q", 0)
+    for sender in senders:
+        sender.commit()
+    assert len(sql.client.peek("q")) == 4

@@ -39,6 +39,10 @@ begin
              autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000,
              autovacuum_vacuum_insert_threshold = -1, autovacuum_vacuum_cost_limit = 2000,
              autovacuum_analyze_scale_factor = 0.5, autovacuum_analyze_threshold = 1000000');
+        if store = 1 then
+            -- Serializable senders would fail each other if they read an index that they write.
+            create index message_witness on trunkline.message_1 ((-queue_id)) where -queue_id > 0;
+        end if;
     end if;
 end $$;
 
@@ -84,8 +88,9 @@ language plpgsql as $$
 declare
     jumped bigint;
 begin
-    if not exists (select from trunkline.message m
-                   where m.queue_id = -q.id and m.store = q.store offset 0) then
+    if (select -m.queue_id from trunkline.message m
+        where m.store = 1 and -m.queue_id > 0 and -m.queue_id >= q.id
+        order by -m.queue_id limit 1) is distinct from q.id then
         begin
             perform pg_advisory_xact_lock(hashtextextended('trunkline.ids', q.id));
             jumped := setval(q.ids, trunkline._next_id(q) - 1 + 10000000);
