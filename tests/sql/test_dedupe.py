@@ -293,3 +293,42 @@ def test_racing_senders_consumers_and_upkeep_never_leave_two_twins_live(sql, con
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [0] * 4
     assert sql.client.send("q", 0) > 100
+
+
+def test_an_old_snapshot_cannot_follow_a_row_that_upkeep_has_deleted_meanwhile(sql, connect):
+    use(sql, Clock(sql), 1)
+    # Stops the stale sender between its look at the key's last row and its insert.
+    sql.run("""
+        create function public.gate() returns trigger language plpgsql as $$
+        begin
+            perform pg_advisory_xact_lock(1) where current_setting('test.gated', true) = 'on';
+            return new;
+        end $$;
+        create trigger gate before insert on trunkline.dedupe
+        for each row execute function public.gate()""")
+    sql.run("select pg_advisory_lock(1)")
+    keeper = connect().begin()
+    keeper.client.upkeep()
+    stale = connect().begin("repeatable read")
+    stale.run("set local test.gated = 'on'; set local lock_timeout = '20s'")
+    with ThreadPoolExecutor() as pool:
+        twin = pool.submit(stale.run, "select trunkline.send('q', '0', dedupe => 'd')")
+        sql.wait_until_blocked(stale)
+        keeper.commit()
+        sql.client.send("q", "first", dedupe="d")
+        sql.run("select pg_advisory_unlock(1)")
+        with pytest.raises(psycopg.errors.SerializationFailure):
+            twin.result()
+
+
+def test_upkeep_forgets_the_keys_of_messages_that_a_crash_took(sql):
+    clock = Clock(sql)
+    sql.client.create_queue("u", storage="unlogged")
+    sql.client.send_batch("u", [0] * 3, dedupes=list("abc"))
+    sql.run("truncate trunkline.message_1")
+    live = sql.client.send("u", 0, dedupe="d")
+    for _ in range(2):
+        while any(sql.column("select more from trunkline.upkeep(2)")):
+            pass
+        clock.advance(HOUR)
+    assert sql.column("select id from trunkline.dedupe") == [live]

@@ -25,6 +25,7 @@ create or replace function trunkline._take_dedupe(
 ) language plpgsql as $$
 declare
     last record;
+    doomed boolean;    -- whether that row is being deleted
     serials bigint[];  -- where the row goes, and then where a twin who sees otherwise would look
     added tid[];
 begin
@@ -37,8 +38,9 @@ begin
             serials := '{0,1}';
         else
             perform from trunkline.dedupe d where d.ctid = last.place for key share skip locked;
-            serials := case when found or last.serial = 0 then array[last.serial + 1]
-                            else array[last.serial + 1, 0] end;  -- It is being deleted.
+            doomed := not found;
+            serials := case when doomed and last.serial > 0 then array[last.serial + 1, 0]
+                            else array[last.serial + 1] end;
             if last.live and not last.taken then
                 update trunkline.dedupe t set live = false, until = clock_timestamp()
                 where t.ctid = (select d.ctid from trunkline.dedupe d
@@ -62,6 +64,11 @@ begin
         )
         select array(select * from first union all select * from second) into added;
 
+        if doomed and current_setting('transaction_isolation') <> 'read committed' then
+            -- If the row has gone by now, a twin that this snapshot hides may have started afresh.
+            -- Locking it then raises a serialization failure.
+            perform from trunkline.dedupe d where d.ctid = last.place for key share skip locked;
+        end if;
         if cardinality(added) = cardinality(serials) and not exists (
             select from (select d.id from trunkline.dedupe d
                          where d.queue_id = q.id and d.key = wanted collate "C" and d.serial >= 0
@@ -198,11 +205,45 @@ begin
     end if;
 end $$;
 
--- Deletes up to `batch` rows that were spent before `cutoff` and that every snapshot has seen, and
--- returns how many. A key's last row goes only once it is alone, so a sender finds 0 or 1 free.
+-- Frees up to `batch` keys whose messages a crash took from the unlogged store, and returns how
+-- many. A witness with an id tells of the crash, and gets an attempt once none is left.
+create or replace function trunkline._free_lost_dedupes(batch integer) returns integer
+language plpgsql as $$
+declare
+    witness record;
+    freed integer := 0;
+begin
+    for witness in
+        select m.ctid, -m.queue_id as queue_id from trunkline.message m
+        where m.store = 1 and -m.queue_id > 0 and m.id > 0 and m.attempt = 0
+        order by -m.queue_id for no key update skip locked
+    loop
+        with lost as (
+            update trunkline.dedupe t set live = false, until = clock_timestamp()
+            where t.ctid = any(array(
+                select d.ctid from trunkline.dedupe d
+                where d.queue_id = witness.queue_id and d.until is null and not exists (
+                    select from trunkline.message m
+                    where m.queue_id = d.queue_id and m.track = 1 and m.store = 1 and m.id = d.id
+                    offset 0)
+                limit batch - freed for no key update skip locked))
+            returning 1
+        )
+        select freed + count(*) into freed from lost;
+        exit when freed = batch;
+        update trunkline.message m set attempt = 1 where m.store = 1 and m.ctid = witness.ctid;
+    end loop;
+    return freed;
+end $$;
+
+-- Frees lost keys, and deletes rows that were spent before `cutoff` and that every snapshot has
+-- seen. Returns how many in all, up to `batch`. A key's last row goes only once it is alone, so a
+-- sender finds 0 or 1 free.
 create or replace function trunkline._forget_dedupes(
     batch integer, cutoff timestamptz, xid_age integer
 ) returns bigint language plpgsql as $$
+declare
+    freed integer := trunkline._free_lost_dedupes(batch);
 begin
     delete from trunkline.dedupe t where t.ctid = any(array(
         select d.ctid from trunkline.dedupe d
@@ -211,7 +252,7 @@ begin
                       and n.serial > d.serial offset 0)
             or not exists (select from trunkline.dedupe n where n.queue_id = d.queue_id
                              and n.key = d.key and n.serial between 0 and d.serial - 1 offset 0))
-        order by d.until limit batch for update skip locked));
+        order by d.until limit batch - freed for update skip locked));
     get diagnostics batch = row_count;
-    return batch;
+    return freed + batch;
 end $$;
