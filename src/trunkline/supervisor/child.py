@@ -9,6 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from trunkline import errors
 from trunkline.errors import TrunklineError
 from trunkline.supervisor import process
 from trunkline.worker import Health, Worker
@@ -62,7 +63,9 @@ def main(load: Callable[[], Worker], until_empty: bool, supervisor: Connection) 
             sys.exit(1)
         tell(Ended(None))
     except TrunklineError as error:
-        tell(Ended(TrunklineError(str(error))))
+        # The supervisor must be able to unpickle it, which rules out a program's own subclass.
+        kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
+        tell(Ended(kind(str(error))))
         sys.exit(1)
     finally:
         if stop:
