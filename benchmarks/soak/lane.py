@@ -23,7 +23,8 @@ WINDOWS = 180
 PEAK_WARM_UP, PEAK_SECONDS, PEAK_BACKLOG = 3, 12, 20_000
 MAX_BACKLOG_SECONDS = 30  # the sender holds back while this much traffic waits
 DRAIN_SECONDS = 40  # after the last send
-MAX_DISK = 33e9  # bytes for all contenders together; past it, the snapshot ends early
+# Bytes for all contenders together. Past it the snapshot ends early, with room left for vacuum.
+MAX_DISK = 30e9
 SETTINGS = database.SETTINGS | {"max_wal_size": "2GB"}
 
 _TABLE_BYTES = """
@@ -43,7 +44,7 @@ def run(name: str, core: int, seconds: float, directory: Path) -> None:
                 record.peak = uvloop.run(asyncio.wait_for(_peak(_create(name, trial)), 120))
             record.rate = record.peak / 2
             soak = _Soak(_create(name, dsn), record, directory)
-            uvloop.run(asyncio.wait_for(soak.run(), seconds + DRAIN_SECONDS + 60))
+            uvloop.run(asyncio.wait_for(soak.run(), seconds + DRAIN_SECONDS + 300))
             record.error = None
     except Exception as error:
         record.error = repr(error)
@@ -100,11 +101,14 @@ class _Soak:
             deadline = time.monotonic() + DRAIN_SECONDS
             while self._worker.handled() < record.sent and time.monotonic() < deadline:
                 await asyncio.sleep(0.1)
-            # In this order, so that a message which leaves the queue meanwhile is in the log.
-            stored = [id for (id,) in self._observer.execute(contender.unfinished_sql)]
-            await asyncio.sleep(1)
             self._ledger.handled(self._worker.read())
-        balance = self._ledger.balance(stored)
+            balance = self._ledger.balance([])
+            if balance.lost:  # or only still queued, which takes a scan of the table to tell
+                # In this order, so that a message which leaves the queue meanwhile is in the log.
+                stored = [id for (id,) in self._observer.execute(contender.unfinished_sql)]
+                await asyncio.sleep(1)
+                self._ledger.handled(self._worker.read())
+                balance = self._ledger.balance(stored)
         record.delivered, record.repeated, record.waiting, record.lost = balance
 
     async def _send(self) -> None:

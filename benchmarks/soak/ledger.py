@@ -1,6 +1,15 @@
 """When each message was due to be sent, and how often it was delivered."""
 
+from typing import NamedTuple
+
 import numpy as np
+
+
+class Balance(NamedTuple):
+    delivered: int
+    repeated: int
+    waiting: int
+    lost: int
 
 
 class Ledger:
@@ -21,11 +30,11 @@ class Ledger:
             return 0, None
         return len(ids), float(np.quantile(started_ns - self._due_ns[ids], 0.99)) / 1e6
 
-    def balance(self, stored: list[int]) -> tuple[int, int, int, int]:
-        """How many were delivered, repeated, left waiting and lost, given the ids still queued."""
+    def balance(self, stored: list[int]) -> Balance:
+        """What became of the messages sent, given the ids still queued."""
         sent = self._due_ns > 0
         undelivered = sent & (self._deliveries == 0)
         waiting = int(undelivered[stored].sum())
         delivered = int(sent.sum() - undelivered.sum())
         repeated = int(self._deliveries.sum(dtype=np.int64)) - delivered
-        return delivered, repeated, waiting, int(undelivered.sum()) - waiting
+        return Balance(delivered, repeated, waiting, int(undelivered.sum()) - waiting)
