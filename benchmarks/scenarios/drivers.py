@@ -61,7 +61,11 @@ async def on_psycopg(dsn: str) -> Pair:
 async def on_async_psycopg(dsn: str) -> Pair:
     async with await psycopg.AsyncConnection.connect(dsn, autocommit=True) as conn:
         query = INSERT.format("%s")
-        yield _awaiting(conn.transaction, conn, lambda: conn.execute(query, [_text()]))
+
+        async def insert() -> None:
+            await (await conn.execute(query, [_text()])).fetchone()
+
+        yield _awaiting(conn.transaction, conn, insert)
 
 
 @asynccontextmanager
