@@ -55,7 +55,8 @@ def _lines(records: list[Record]) -> list[str]:
         lines += [*_messages(finished), "", "## Phases", ""]
         lines += [
             f"p99 is taken for each {seconds / lane.WINDOWS:.3g} seconds. The table gives a "
-            "phase's median and its worst. Sizes are at the phase's end.",
+            "phase's median and its worst. Sizes are at the phase's end, and a queue whose sender "
+            "was held back had less to store.",
             "",
             *_phases(finished),
         ]
