@@ -140,6 +140,28 @@ def test_a_strict_transaction_outlasts_its_lease(writing, dsn, client, sql, star
     assert done(sql) == [(1, 1)]
 
 
+def test_a_strict_transaction_waits_for_a_renewal_under_way(app, sql, connect, start, caplog):
+    sql.run("""
+        create function gate() returns trigger language plpgsql as $$
+        begin perform pg_advisory_xact_lock_shared(1); return new; end $$;
+        create trigger gate after update on trunkline.message for each row
+        when (old.receipt = new.receipt) execute function public.gate()""")
+    gate, attempts = connect().begin(), []
+    gate.run("select pg_advisory_xact_lock(1)")
+
+    @app.handler("q", lease=12)
+    def handle(message):
+        attempts.append(message.attempt)
+        wait_for(lambda: sql.value(f"select count(*) {OTHERS} and wait_event = 'advisory'"))
+        threading.Timer(0.3, gate.commit).start()
+        with message.transaction() as connection:
+            connection.execute("set transaction isolation level repeatable read")
+
+    sql.client.send("q", 1)
+    start(app, until_empty=True).result(timeout=60)
+    assert (attempts, live(sql.client), caplog.text) == ([1], [], "")
+
+
 def test_waiting_for_a_connection_spends_no_attempt(app, kind, sql, start, caplog):
     started, full = threading.Event(), threading.Event()
 

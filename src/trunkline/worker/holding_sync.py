@@ -8,6 +8,7 @@ a transaction may set its isolation level only before any query.
 
 import re
 from dataclasses import dataclass
+from time import sleep
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from psycopg import Connection, Cursor, sql
 from psycopg.rows import tuple_row
 
 from trunkline.models import Message
+from trunkline.worker.leases import Leases
 from trunkline.worker.outcomes import stale_receipt
 
 _starts_with_set = re.compile(r"\s*set\s", re.IGNORECASE).match
@@ -22,6 +24,7 @@ _starts_with_set = re.compile(r"\s*set\s", re.IGNORECASE).match
 
 @dataclass
 class _Watch:
+    leases: Leases
     strict_by_default: bool
     strict: bool = False
     unheld: Message[Any] | None = None
@@ -30,9 +33,9 @@ class _Watch:
 _watches: WeakKeyDictionary[Connection[Any], _Watch] = WeakKeyDictionary()
 
 
-def watch(connection: Connection[Any]) -> None:
+def watch(connection: Connection[Any], leases: Leases) -> None:
     """To be called on a new connection."""
-    _watches[connection] = _Watch(_is_strict(connection))
+    _watches[connection] = _Watch(leases, _is_strict(connection))
     connection.cursor_factory = HoldingCursor
 
 
@@ -54,23 +57,33 @@ def _is_strict(connection: Connection[Any]) -> bool:
     return level in ("repeatable read", "serializable")
 
 
+def _hold(connection: Connection[Any], message: Message[Any], leases: Leases) -> None:
+    leases.paused.add(message)
+    try:
+        while message in leases.renewing:  # it would commit after the snapshot
+            sleep(0.002)
+        delivery = message.queue, message.id, message.receipt
+        if not _ask(connection, "select trunkline.hold(%s, %s, %s)", *delivery):
+            raise stale_receipt(message)
+    finally:
+        leases.paused.discard(message)
+
+
 class HoldingCursor(Cursor[Any]):
     def execute(self, query: Any, *arguments: Any, **options: Any) -> Self:
         state = _watches[self.connection]
         if state.strict and state.unheld and not _starts_with_set(self._text(query)):
-            self._hold(state)
+            self._hold_if_strict(state)
         super().execute(query, *arguments, **options)
         if self.statusmessage == "SET" and "isolation" in self._text(query).lower():
             state.strict = _is_strict(self.connection)
-            self._hold(state)
+            self._hold_if_strict(state)
         return self
 
-    def _hold(self, state: _Watch) -> None:
+    def _hold_if_strict(self, state: _Watch) -> None:
         if state.strict and (message := state.unheld):
             state.unheld = None
-            delivery = message.queue, message.id, message.receipt
-            if not _ask(self.connection, "select trunkline.hold(%s, %s, %s)", *delivery):
-                raise stale_receipt(message)
+            _hold(self.connection, message, state.leases)
 
     def _text(self, query: object) -> str:
         if isinstance(query, sql.Composable):

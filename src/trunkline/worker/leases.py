@@ -39,6 +39,9 @@ class Leases:
         self._client = Client(dsn)
         self._client._driver = self._connections = Connections(dsn, deadlines, timeout)
         self._held: dict[Message[Any], _Batch] = {}
+        # Each side writes its own set before it reads the other's, so one of them gives way.
+        self.paused: set[Message[Any]] = set()  # by handlers, who must have no renewal under way
+        self.renewing: set[Message[Any]] = set()
         self._wake_at = 0.0
         self._changed = threading.Event()
         self._stopped = False
@@ -94,10 +97,13 @@ class Leases:
         if self._away:  # each queue would wait out the same silence
             return None
         self._connections.timeout = min(self._timeout, max(seconds / 3, 1))
-        renewed: set[int] = set()
+        self.renewing = set(messages)
+        paused = self.renewing & self.paused.copy()
+        renewed = {message.id for message in paused}  # as for a row that is locked already
+        wanted = [message for message in messages if message not in paused]
         try:
-            for start in range(0, len(messages), MAX_BATCH_MESSAGES):
-                part = messages[start : start + MAX_BATCH_MESSAGES]
+            for start in range(0, len(wanted), MAX_BATCH_MESSAGES):
+                part = wanted[start : start + MAX_BATCH_MESSAGES]
                 renewed.update(
                     self._client._settle_batch(
                         "extend_batch", part, lease=seconds, skip_locked=True
@@ -108,6 +114,8 @@ class Leases:
             if not self._stopped:
                 logger.warning("Could not renew leases: %r", error)
             return None
+        finally:
+            self.renewing = set()
         newest = {message.id: message for message in messages}  # it may have been received twice
         return [m for m in messages if m.id not in renewed or newest[m.id] is not m]
 

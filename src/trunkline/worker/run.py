@@ -98,7 +98,7 @@ class Run:
         stack.push_async_callback(listening.close)
         leases = Leases(self._dsn, self._deadlines, timeout)
         stack.callback(leases.stop)
-        transactions = Transactions(self._dsn, self._deadlines, self._settings)
+        transactions = Transactions(self._dsn, self._deadlines, self._settings, leases)
         stack.push_async_callback(transactions.close)
 
         self._wakeups = Wakeups(self._connections, listening, trusted=bool(self._listen_dsn))

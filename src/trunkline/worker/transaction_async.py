@@ -16,6 +16,7 @@ from trunkline.errors import InvalidArgument
 from trunkline.models import Message
 from trunkline.worker.connections_async import AsyncConnections, run_script
 from trunkline.worker.holding_async import lend, watch
+from trunkline.worker.leases import Leases
 from trunkline.worker.outcomes import stale_receipt
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
@@ -31,8 +32,9 @@ def _refuse_to_end() -> NoReturn:
 class AsyncHandlerConnections(AsyncConnections):
     """Handlers' own connections, apart from the worker's so that they cannot starve it."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, leases: Leases, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._leases = leases
         # Whoever takes an entry out frees its slot.
         self.lent: dict[AsyncConnection[Any], Message[Any]] = {}
         # While handlers wait for a slot, a commit begins the next transaction in the same round
@@ -43,7 +45,7 @@ class AsyncHandlerConnections(AsyncConnections):
     async def _configure(self, connection: AsyncConnection[Any]) -> None:
         """A handler's statements get no timeout."""
         connection.commit = connection.rollback = _refuse_to_end  # type: ignore[method-assign]
-        await watch(connection)
+        await watch(connection, self._leases)
 
     @asynccontextmanager
     async def acking(self, message: Message[Any]) -> AsyncIterator[AsyncConnection[Any]]:

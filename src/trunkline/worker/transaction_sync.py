@@ -17,6 +17,7 @@ from trunkline.errors import InvalidArgument
 from trunkline.models import Message
 from trunkline.worker.connections_sync import Connections, run_script
 from trunkline.worker.holding_sync import lend, watch
+from trunkline.worker.leases import Leases
 from trunkline.worker.outcomes import stale_receipt
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 
@@ -32,8 +33,9 @@ def _refuse_to_end() -> NoReturn:
 class HandlerConnections(Connections):
     """Handlers' own connections, apart from the worker's so that they cannot starve it."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, leases: Leases, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._leases = leases
         # Whoever takes an entry out frees its slot.
         self.lent: dict[Connection[Any], Message[Any]] = {}
         # While handlers wait for a slot, a commit begins the next transaction in the same round
@@ -44,7 +46,7 @@ class HandlerConnections(Connections):
     def _configure(self, connection: Connection[Any]) -> None:
         """A handler's statements get no timeout."""
         connection.commit = connection.rollback = _refuse_to_end  # type: ignore[method-assign]
-        watch(connection)
+        watch(connection, self._leases)
 
     @contextmanager
     def acking(self, message: Message[Any]) -> Iterator[Connection[Any]]:

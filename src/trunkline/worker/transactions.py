@@ -10,16 +10,17 @@ from psycopg import AsyncConnection, Connection
 
 from trunkline.models import Message
 from trunkline.worker.deadlines import Deadlines, cut
+from trunkline.worker.leases import Leases
 from trunkline.worker.registration import Settings
 from trunkline.worker.transaction_async import AsyncHandlerConnections
 from trunkline.worker.transaction_sync import HandlerConnections
 
 
 class Transactions:
-    def __init__(self, dsn: str, deadlines: Deadlines, settings: Settings) -> None:
+    def __init__(self, dsn: str, deadlines: Deadlines, settings: Settings, leases: Leases) -> None:
         arguments = (dsn, deadlines, settings.database_timeout, settings.max_transactions)
-        self.for_tasks = AsyncHandlerConnections(*arguments)
-        self.for_threads = HandlerConnections(*arguments)
+        self.for_tasks = AsyncHandlerConnections(leases, *arguments)
+        self.for_threads = HandlerConnections(leases, *arguments)
 
     def begin(self, message: Message[Any]) -> "MessageTransaction":
         return MessageTransaction(self, message)
