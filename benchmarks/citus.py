@@ -2,7 +2,7 @@
 
     python -m benchmarks.citus [--seconds 5] [--rounds 3]
 
-The cluster is the one in TRUNKLINE_TEST_CITUS_DSN. It must be on this Linux machine, and otherwise idle.
+The cluster in TRUNKLINE_TEST_CITUS_DSN must be on this Linux machine, and otherwise idle.
 """
 
 import argparse
@@ -18,15 +18,15 @@ from benchmarks import payloads, pgbench
 from tests.citus import cluster as citus
 from trunkline import schema
 
-BODY = json.dumps(payloads.pool()[0]).replace("'", "''").replace(":", ": ")
-SEND = f"select count(*) from trunkline.send_batch('q', array_fill('{BODY}'::json, '{{{{n}}}}'))"
+BODY = json.dumps(payloads.pool()[0], separators=(",", ":"))
+SEND = "select count(*) from trunkline.send_batch('q', array_fill((:body)::json, array[SIZE]))"
 TAKE = """
     select coalesce(array_agg(id), '{}') as ids, coalesce(array_agg(receipt), '{}') as receipts,
-           sum(length(body::text)) as bytes from trunkline.receive('q', {{n}}) \\gset
+           sum(length(body::text)) as bytes from trunkline.receive('q', SIZE) \\gset
     select count(*) from trunkline.ack_batch('q', :ids, :receipts);
 """
-ORDER = "begin; insert into orders default values; {}; commit;"
-# Each is a batch size, the shards that the queue is spread over, and whether a row goes with the send.
+ORDER = "begin;\ninsert into orders default values;\n{};\ncommit;"
+# Each is a batch size, the shards for the queue, and whether a row goes with the send.
 CASES = {
     "One at a time": (1, 1, False),
     "One at a time, sent with a row on the coordinator": (1, 1, True),
@@ -64,8 +64,8 @@ def cpu_seconds(server: int) -> float:
 def measure(dsn: str, servers: list[int], case: str, seconds: float) -> list[float]:
     """Microseconds on each server for a message that is sent, received and acknowledged."""
     batch, shards, ordering = CASES[case]
-    send = SEND.replace("{{n}}", f"{{{batch}}}")
-    script = (ORDER.format(send) if ordering else f"{send};").replace("; ", ";\n")
+    send = SEND.replace("SIZE", str(batch))
+    script = ORDER.format(send) if ordering else f"{send};"
     with psycopg.connect(dsn, autocommit=True) as connection:
         connection.execute("create table if not exists orders (id bigserial primary key)")
         connection.execute("select trunkline.drop_queue('q')")
@@ -73,8 +73,8 @@ def measure(dsn: str, servers: list[int], case: str, seconds: float) -> list[flo
         if shards > 1 and len(servers) > 1:
             connection.execute("select trunkline.spread_queue('q', %s)", [shards])
         before = [cpu_seconds(server) for server in servers]
-        script += TAKE.replace("{{n}}", str(batch))
-        turns, _ = pgbench.run(dsn, script, {}, 1, pgbench.lasting(seconds))
+        script += TAKE.replace("SIZE", str(batch))
+        turns, _ = pgbench.run(dsn, script, {"body": BODY}, 1, pgbench.lasting(seconds))
         used = [cpu_seconds(server) - was for server, was in zip(servers, before, strict=True)]
         counts = connection.execute("select sent, ready + leased from trunkline.stats('q')")
         assert counts.fetchone() == (turns * batch, 0)

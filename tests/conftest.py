@@ -30,6 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("citus"):
+        items[:] = [item for item in items if "server" in item.fixturenames]
         for item in items:
             if reason := reason_to_skip(item.nodeid):
                 item.add_marker(pytest.mark.skip(reason=f"not on Citus: {reason}"))

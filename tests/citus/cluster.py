@@ -136,6 +136,8 @@ class Cluster:
             admin.run("select citus_set_coordinator_host(%s, %s)", *coordinator)
             for worker in workers:
                 admin.run("select citus_add_node(%s, %s)", *worker)
+            if not installed:  # so that Citus knows the role, and lets it create anything
+                admin.run("create schema owned authorization app")
             admin.run(Path(__file__).with_name("cluster_wide.sql").read_text())
         if installed:
             schema.install(self.app_dsn(name), citus=True)

@@ -2,7 +2,26 @@
 
 import re
 
-SKIPPED = {}
+SKIPPED = {
+    "it counts the buffers of one server": ["sql/test_cost", "touches_no_more_pages"],
+    "it needs a server of its own, or its programs": [
+        "sql/test_pg_cron",
+        "test_a_dump_restores",
+        "leaves_a_demoted_primary",
+    ],
+    "Citus refuses PREPARE TRANSACTION": ["can_be_prepared", "refuses_to_prepare"],
+    "a node's snapshot starts with the first call there": [
+        "test_an_old_snapshot_cannot_take_a_key_that_is_taken"
+    ],
+    "the archive has one partition": [
+        "test_retention_drops_whole_partitions",
+        r"gives_way_to_a_reader_and_acks_keep_flowing\[its partition",
+        "waited_for_a_drop_of_partitions",
+        "after_its_partition_was_dropped",
+    ],
+    "no table is unlogged": ["has_the_table_that_it_asked_for", "unlogged_table_was_emptied"],
+    "making a dedicated table locks the others": ["test_making_a_table_and_traffic"],
+}
 
 
 def reason_to_skip(test):

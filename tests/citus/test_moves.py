@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import ids, wait_for
+from tests.support import ids, refused, wait_for
 
 
 @pytest.mark.parametrize("mode", ["block_writes", "auto"])
@@ -82,3 +82,24 @@ def test_a_split_shard_and_the_coordinator_can_hold_a_queue(sql, cluster, shards
     )
     sent.append(sql.client.send("q", 3))
     assert ids(sql.client.receive("q", 9)) == sent
+
+
+def test_a_snapshot_from_before_a_shard_came_must_start_again(sql, connect, shards):
+    far = shards.queue_away_from(sql, "q")
+    sql.client.send("q", 1, dedupe="d")
+    old = connect().begin("repeatable read")
+    old.client.peek(far)
+    shards.move_queue("q")
+    with refused("40001", "has moved"):
+        old.run("select trunkline.send('q', '2', dedupe => 'd')")
+    old.rollback()
+    assert old.begin("repeatable read").client.send("q", 2, dedupe="d") == 1
+
+
+def test_a_transaction_that_has_used_the_shard_can_use_another_of_its_queues(sql, shards):
+    for number in range(8):
+        sql.client.create_queue(f"q{number}")
+    for shard in {shards.of(f"q{number}")[0].shardid for number in range(8)}:
+        shards.move(shard)
+    sql.begin()
+    assert all(sql.client.send(f"q{number}", 1) for number in range(8))

@@ -1,4 +1,4 @@
--- Runs the engine on Citus. docs/design.md says how. This follows the engine's own installation,
+-- Runs the engine on Citus. docs/citus-design.md says how. This follows the engine's own installation,
 -- which has just put every function back as it is written.
 
 if not exists (select from pg_extension e where e.extname = 'citus') then

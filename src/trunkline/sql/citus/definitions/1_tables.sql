@@ -26,7 +26,7 @@ if to_regclass('trunkline.home') is null then
     );
 
     -- Always empty. See _before_commit.
-    create table trunkline.two_phase (never boolean);
+    create table trunkline.two_phase (never boolean primary key);
 end if;
 
 -- Returns the tables that are distributed. Those that refer to a queue's row stay beside it.

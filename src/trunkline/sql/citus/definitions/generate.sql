@@ -37,7 +37,7 @@ returns text language sql stable as $$
             found_rows text[];
         begin
             %s;
-            return trunkline._leave(part, since, %L) || found_rows;
+            return trunkline._leave(part, place is not null, since, %L) || found_rows;
         end $body$;$entry$,
         entry,
         (select string_agg('set ' || c, ' ') from pg_proc s, unnest(s.proconfig) c

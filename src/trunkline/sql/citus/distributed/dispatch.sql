@@ -26,10 +26,24 @@ create or replace function trunkline._dispatch(
     arguments text[]
 ) returns text[] language plpgsql as $$
 declare
+    ids regclass;
     result text[];
 begin
-    if entry is not null and to_regclass(code || '.queue') is not null
-       and to_regclass('trunkline.ids_' || part || '_' || shard) is not null then
+    for looks in 1..2 loop
+        ids := case when to_regclass(code || '.queue') is not null
+                    then to_regclass('trunkline.ids_' || part || '_' || shard) end;
+        exit when ids is not null;
+        -- A transaction learns of new relations only when it takes a lock, as this does.
+        perform pg_relation_size('pg_catalog.pg_am');
+    end loop;
+    if entry is not null and ids is not null then
+        -- A snapshot that is older than the sequence may show the shard half copied.
+        if place is not null and current_setting('transaction_isolation') <> 'read committed' then
+            if not exists (select from pg_class c where c.oid = ids) then
+                raise serialization_failure
+                    using message = 'the queue''s shard has moved since this transaction began';
+            end if;
+        end if;
         execute format('select %I.%I($1, $2, $3, $4)', code, entry)
         into result using part, place, context, arguments;
         return result;

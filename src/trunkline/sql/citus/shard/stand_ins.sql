@@ -65,8 +65,9 @@ begin
 end $$;
 
 -- Ends a call. Returns what _route reads before the rows.
-create or replace function trunkline._leave(part integer, since bigint, grouping_possible boolean)
-returns text[] language plpgsql as $$
+create or replace function trunkline._leave(
+    part integer, writing boolean, since bigint, grouping_possible boolean
+) returns text[] language plpgsql as $$
 declare
     letters trunkline.passage[];
     is_grouped boolean;
@@ -84,6 +85,7 @@ begin
         is_grouped := (select h.grouped from trunkline.home h where h.id = part);
     end if;
     return array[
-        pg_sequence_last_value(('trunkline.ids_' || part || '_SHARD')::regclass)::text,
+        case when writing
+             then pg_sequence_last_value(('trunkline.ids_' || part || '_SHARD')::regclass)::text end,
         current_setting('trunkline.effects'), letters::text, is_grouped::text];
 end $$;
