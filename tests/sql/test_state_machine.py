@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -456,6 +457,7 @@ class Engine(RuleBasedStateMachine):
             assert View(queue, AUTOCOMMIT).ready() == []
 
 
+@pytest.mark.timeout(600)
 def test_the_engine_keeps_the_contract(connect):
     connections = [connect() for _ in range(4)]
     clock = Clock(connections[AUTOCOMMIT])
