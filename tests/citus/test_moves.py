@@ -84,13 +84,16 @@ def test_a_split_shard_and_the_coordinator_can_hold_a_queue(sql, cluster, shards
     assert ids(sql.client.receive("q", 9)) == sent
 
 
-def test_a_snapshot_from_before_a_shard_came_must_start_again(sql, connect, shards):
+@pytest.mark.parametrize("used_since", [False, True])
+def test_a_snapshot_from_before_a_shard_came_must_start_again(sql, connect, shards, used_since):
     far = shards.queue_away_from(sql, "q")
     sql.client.send("q", 1, dedupe="d")
     old = connect().begin("repeatable read")
     old.client.peek(far)
     shards.move_queue("q")
-    with refused("40001", "has moved"):
+    if used_since:
+        sql.client.peek("q")
+    with refused("40001", "moved"):
         old.run("select trunkline.send('q', '2', dedupe => 'd')")
     old.rollback()
     assert old.begin("repeatable read").client.send("q", 2, dedupe="d") == 1
