@@ -98,6 +98,11 @@ def test_relative_links_resolve():
     assert broken == []
 
 
+def test_the_readme_leads_to_every_page():
+    readme, *pages = MANUAL
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
 def test_every_public_sql_function_is_in_the_reference(sql):
     functions = sql.column(
         "select proname from pg_proc "
