@@ -72,8 +72,8 @@ def format_ratio(ratio: float | None) -> str:
 def _judge_row(row: Row, samples: dict[str, list[float]]) -> RowResult:
     medians = {name: statistics.median(figures) for name, figures in samples.items()}
     ours = medians.get(OURS)
-    peers = [name for name in medians if name in PRODUCTS and name not in (OURS, CEILING, BARE)]
-    peers = peers or [name for name in medians if name == BARE]
+    rivals = [name for name in PRODUCTS if medians.get(name) and name not in (OURS, CEILING)]
+    peers = [name for name in rivals if name != BARE] or rivals
     ratio = met = peer = None
     if ours is not None and row.bound is not None:
         met = ours < row.bound if row.lower_is_better else ours >= row.bound
