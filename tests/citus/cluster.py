@@ -137,7 +137,10 @@ class Cluster:
             for worker in workers:
                 admin.run("select citus_add_node(%s, %s)", *worker)
             if not installed:  # so that Citus knows the role, and lets it create anything
-                admin.run("create schema owned authorization app")
+                admin.run(
+                    "create table owned (id integer); alter table owned owner to app;"
+                    "select create_distributed_table('owned', 'id'); drop table owned"
+                )
             admin.run(Path(__file__).with_name("cluster_wide.sql").read_text())
         if installed:
             schema.install(self.app_dsn(name), citus=True)

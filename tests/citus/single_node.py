@@ -11,7 +11,8 @@ SKIPPED = {
     ],
     "Citus refuses PREPARE TRANSACTION": ["can_be_prepared", "refuses_to_prepare"],
     "a node's snapshot starts with the first call there": [
-        "test_an_old_snapshot_cannot_take_a_key_that_is_taken"
+        "test_an_old_snapshot_cannot_take_a_key_that_is_taken",
+        "test_a_serialization_failure_is_the_callers_to_retry",
     ],
     "the archive has one partition": [
         "test_retention_drops_whole_partitions",

@@ -53,10 +53,11 @@ begin
         (select p.queue_id from trunkline.part p where p.id = part), part));
 end $$;
 
--- Runs one of a shard's functions, and returns what _dispatch does.
+-- Runs one of a shard's functions, and returns what _dispatch does. In its binary protocol, Citus
+-- would read the node's text as if it were in the client's encoding.
 create or replace function trunkline._travel(
     part integer, writing boolean, entry text, context text[], arguments text[]
-) returns text[] language plpgsql as $$
+) returns text[] language plpgsql set citus.enable_binary_protocol = off as $$
 declare
     shard bigint := trunkline._shard(part);
     code text := 'trunkline_' || shard || '_' || trunkline._stamp();
