@@ -23,6 +23,16 @@ declare
     places tid[];
 begin
     for searched in 0..1 loop
+        if array_dims(ids) = '[1:1]' then  -- Starting the sort and aggregate costs more than this.
+            select array[m.ctid] into places from trunkline.message m
+            where m.queue_id = q.id and m.track = searched::smallint and m.store = q.store
+              and m.id = ids[1]
+              and (receipts is null or (m.receipt = any(receipts) and m.leased_until is not null))
+            for update;
+            exit when found;
+            places := '{null}';
+            continue;
+        end if;
         select array_agg(coalesce(w.place, (
             select m.ctid from trunkline.message m
             where m.queue_id = q.id and m.track = searched::smallint and m.store = q.store
@@ -107,6 +117,9 @@ begin
                 return places;
             end if;
         end loop;
+        if ids[array_lower(ids, 1)] <= all(ids) and ids[array_upper(ids, 1)] >= all(ids) then
+            return places;
+        end if;
     end if;
     return trunkline._lock(q, ids, receipts);
 end $$;
@@ -145,8 +158,7 @@ begin
     return array(select unnest(removed) order by 1);
 end $$;
 
--- Removes one express message, with a receipt only if that is current. Returns false if it did
--- not, and then _remove_ids has the last word.
+-- Removes one express message, with a receipt only if that is current. Returns whether it did.
 create or replace function trunkline._remove_express(q trunkline.queue, wanted bigint, given bigint)
 returns boolean language plpgsql as $$
 begin
@@ -155,6 +167,16 @@ begin
       and (given is null or m.receipt = given) and q.max_leased is null;
     return found;
 end $$;
+
+-- As _remove_ids for one message. Returns whether it removed it.
+create or replace function trunkline._remove_one(
+    q trunkline.queue, wanted bigint, given bigint, archiving boolean
+) returns boolean language sql as $$
+    select case when archiving is not true and not q.grouped
+                     and trunkline._remove_express(q, wanted, given) then true
+                else trunkline._remove(q, trunkline._lock(
+                    q, array[wanted], nullif(array[given], '{null}')), archiving) <> '{}' end
+$$;
 
 -- Removes messages by id, leased or not, and returns the ids of those that were live. A holder's
 -- receipt goes stale. Waits for a transaction that holds one of the rows.
@@ -169,6 +191,12 @@ begin
 end $$;
 
 create or replace function trunkline.cancel(queue text, id bigint, archive boolean default false)
-returns boolean language sql as $$
-    select count(*) > 0 from trunkline.cancel_batch(queue, trunkline._one('id', id), archive)
-$$;
+returns boolean language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume');
+begin
+    if id is null then
+        perform trunkline._one('id', id);
+    end if;
+    return trunkline._remove_one(q, id, null, archive);
+end $$;

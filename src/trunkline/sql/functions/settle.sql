@@ -9,6 +9,13 @@ begin
     end if;
 end $$;
 
+-- Returns true for most arrays that _check_receipts would accept, without the cost of a call.
+create or replace function trunkline._are_receipts(ids bigint[], receipts bigint[]) returns boolean
+language sql immutable as $$
+    select (trunkline._is_batch(ids) and num_nulls(variadic receipts) = 0
+            and array_dims(receipts) = array_dims(ids)) is true
+$$;
+
 -- Acknowledges checked ids and returns those that it removed.
 create or replace function trunkline._ack(
     q trunkline.queue, ids bigint[], receipts bigint[], archiving boolean
@@ -27,12 +34,12 @@ create or replace function trunkline.ack(
 declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
-    if (case when receipt is not null and not coalesce(archive, q.archive)
-             then trunkline._remove_express(q, id, receipt) end) then
+    if num_nulls(id, receipt) > 0 then
+        perform trunkline._one('id', id), trunkline._one('receipt', receipt);
+    elsif trunkline._remove_one(q, id, receipt, coalesce(archive, q.archive)) then
         return true;
     end if;
-    perform trunkline._one('id', id), trunkline._one('receipt', receipt);
-    return trunkline._ack(q, array[id], array[receipt], coalesce(archive, q.archive)) <> '{}';
+    return trunkline._ack_dead(q, array[id], array[receipt], coalesce(archive, q.archive)) <> '{}';
 end $$;
 
 -- Raises TL998. A client that sends an ack and a commit together calls it to stop the commit.
@@ -48,8 +55,7 @@ create or replace function trunkline.ack_batch(
 declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
 begin
-    if (trunkline._is_batch(ids) and num_nulls(variadic receipts) = 0
-        and array_dims(receipts) = array_dims(ids)) is not true then
+    if not trunkline._are_receipts(ids, receipts) then
         perform trunkline._check_receipts(ids, receipts);
     end if;
     return query select unnest(trunkline._ack(q, ids, receipts, coalesce(archive, q.archive)));
@@ -97,10 +103,12 @@ begin
                where c.outcome = 'retry' and c.attempt >= q.max_attempts) as exhausted
     into ended from changed c;
 
-    perform trunkline._bury(q, ended.rejected, 'rejected');
-    perform trunkline._bury(q, ended.exhausted, 'exhausted');
-    perform trunkline._pass_turn(q, ended.keys), trunkline._wake(q) where ended.ids <> '{}';
-    return ended.ids;
+    if num_nonnulls(ended.rejected, ended.exhausted, ended.keys) > 0 then
+        perform trunkline._bury(q, ended.rejected, 'rejected'),
+                trunkline._bury(q, ended.exhausted, 'exhausted'),
+                trunkline._pass_turn(q, ended.keys);
+    end if;
+    return case when ended.ids = '{}' or trunkline._wake(q) is not null then ended.ids end;
 end $$;
 
 -- Applies to each message its own outcome, and returns the ids of those that it changed.
@@ -154,16 +162,18 @@ end $$;
 -- Gives every message the same outcome.
 create or replace function trunkline._settle_alike(
     queue text, ids bigint[], receipts bigint[], outcome text, delay interval, error text
-) returns setof bigint language plpgsql as $$
+) returns bigint[] language plpgsql as $$
 declare
     q trunkline.queue := trunkline._queue(queue, 'consume');
     size integer[] := array[cardinality(ids)];
 begin
-    perform trunkline._check_receipts(ids, receipts);
-    return query select unnest(trunkline._give_back(
+    if not trunkline._are_receipts(ids, receipts) then
+        perform trunkline._check_receipts(ids, receipts);
+    end if;
+    return trunkline._give_back(
         q, ids, receipts, array_fill(outcome, size),
         array_fill(trunkline._duration_option('delay', delay, null), size),
-        array_fill(left(error, 4000), size)));
+        array_fill(left(error, 4000), size));
 end $$;
 
 -- Records a failed attempt. The message returns after `delay`, by default the queue's backoff, or
@@ -171,48 +181,79 @@ end $$;
 create or replace function trunkline.retry_batch(
     queue text, ids bigint[], receipts bigint[],
     delay interval default trunkline._unset_interval(), error text default null
-) returns setof bigint language sql as $$
-    select trunkline._settle_alike(queue, ids, receipts, 'retry', delay, error)
-$$;
+) returns setof bigint language plpgsql as $$
+begin
+    return query
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'retry', delay, error));
+end $$;
 
 create or replace function trunkline.retry(
     queue text, id bigint, receipt bigint,
     delay interval default trunkline._unset_interval(), error text default null
-) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.retry_batch(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), delay, error)
-$$;
+) returns boolean language plpgsql as $$
+begin
+    return trunkline._settle_alike(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'retry', delay, error
+    ) <> '{}';
+end $$;
 
 -- Gives a message back, and its attempt with it.
 create or replace function trunkline.release_batch(
     queue text, ids bigint[], receipts bigint[], delay interval default '0'
-) returns setof bigint language sql as $$
-    select trunkline._settle_alike(queue, ids, receipts, 'release', delay, null)
-$$;
+) returns setof bigint language plpgsql as $$
+begin
+    return query
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'release', delay, null));
+end $$;
 
 create or replace function trunkline.release(
     queue text, id bigint, receipt bigint, delay interval default '0'
-) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.release_batch(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), delay)
-$$;
+) returns boolean language plpgsql as $$
+begin
+    return trunkline._settle_alike(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'release', delay, null
+    ) <> '{}';
+end $$;
 
 -- Makes a message a dead letter at once.
 create or replace function trunkline.reject_batch(
     queue text, ids bigint[], receipts bigint[], error text default null
-) returns setof bigint language sql as $$
-    select trunkline._settle_alike(queue, ids, receipts, 'reject', '0', error)
-$$;
+) returns setof bigint language plpgsql as $$
+begin
+    return query
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'reject', '0', error));
+end $$;
 
 create or replace function trunkline.reject(
     queue text, id bigint, receipt bigint, error text default null
-) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.reject_batch(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), error)
-$$;
+) returns boolean language plpgsql as $$
+begin
+    return trunkline._settle_alike(
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'reject', '0', error
+    ) <> '{}';
+end $$;
 
--- Makes leases end `lease` from now, by default the queue's. The receipts stay current. A lapsed
--- lease is refused if its key, or its share of max_leased, may have gone to another message.
+-- Makes the leases of locked messages end `held` from now, and returns their ids. A lapsed lease is
+-- refused if its key, or its share of max_leased, may have gone to another message.
+create or replace function trunkline._extend(q trunkline.queue, places tid[], held interval)
+returns setof bigint language plpgsql as $$
+declare
+    deadline timestamptz := trunkline._writer_clock() + held;
+begin
+    return query
+    update trunkline.message m
+    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline,
+        leased_until = deadline
+    where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
+      and (q.max_leased is null or m.leased_until > deadline - held)
+    returning m.id;
+    -- A waiting consumer learns of later deadlines from its next poll.
+    if found and held < interval '1 second' then
+        perform trunkline._wake(q);
+    end if;
+end $$;
+
+-- Makes leases end `lease` from now, by default the queue's. The receipts stay current.
 --
 -- With `skip_locked` it waits for nobody. A row that another transaction has locked is then left as
 -- it is, but reported with the rest, since nobody can receive it meanwhile.
@@ -225,7 +266,6 @@ declare
     held interval := trunkline._lease_or_default(q, lease);
     places tid[];
     skipped bigint[];
-    deadline timestamptz;
 begin
     perform trunkline._check_receipts(ids, receipts);
     if skip_locked then
@@ -242,23 +282,18 @@ begin
     else
         places := trunkline._lock(q, ids, receipts);
     end if;
-    deadline := trunkline._writer_clock() + held;
-    return query
-    update trunkline.message m
-    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline,
-        leased_until = deadline
-    where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
-      and (q.max_leased is null or m.leased_until > deadline - held)
-    returning m.id;
-    -- A waiting consumer learns of later deadlines from its next poll.
-    if found and held < interval '1 second' then
-        perform trunkline._wake(q);
-    end if;
+    return query select trunkline._extend(q, places, held);
 end $$;
 
 create or replace function trunkline.extend(
     queue text, id bigint, receipt bigint, lease interval default trunkline._unset_interval()
-) returns boolean language sql as $$
-    select count(*) > 0 from trunkline.extend_batch(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), lease)
-$$;
+) returns boolean language plpgsql as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume');
+    held interval := trunkline._lease_or_default(q, lease);
+    places tid[] := trunkline._lock(
+        q, trunkline._one('id', id), trunkline._one('receipt', receipt));
+begin
+    perform trunkline._extend(q, places, held);
+    return found;
+end $$;

@@ -5,10 +5,7 @@ language plpgsql as $$
 declare
     q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
 begin
-    return case when q.archive then trunkline._remove_ids(q, array[msg_id], null, true) <> '{}'
-                when not q.grouped and trunkline._remove_express(q, msg_id, null) then true
-                else trunkline._remove(
-                    q, trunkline._lock(q, array[msg_id], null), false) <> '{}' end;
+    return trunkline._remove_one(q, msg_id, null, q.archive);
 end $$;
 
 create or replace function pgmq.delete(queue_name text, msg_ids bigint[]) returns setof bigint
@@ -20,9 +17,11 @@ begin
 end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_id bigint) returns boolean
-language plpgsql as $$ begin
-    return trunkline._remove_ids(
-        pgmq._trunkline_queue(queue_name, 'consume'), array[msg_id], null, true) <> '{}';
+language plpgsql as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'consume');
+begin
+    return trunkline._remove_one(q, msg_id, null, true);
 end $$;
 
 create or replace function pgmq.archive(queue_name text, msg_ids bigint[]) returns setof bigint
