@@ -25,7 +25,7 @@ where pg_catalog.pg_blocking_pids(w.pid) = '{}';
 create view cluster_wide.pg_stat_activity as
 select datid, datname, pid, usesysid, usename, application_name, backend_start, xact_start,
        query_start, state_change, state, backend_xid, backend_xmin, query, backend_type, wait_event,
-       case when wait_event_type = 'Extension' and pid in (select w.pid from cluster_wide.waits() w)
+       case when state = 'active' and pid in (select w.pid from cluster_wide.waits() w)
             then 'Lock' else wait_event_type end as wait_event_type
 from pg_catalog.pg_stat_activity where application_name !~ '^(citus_|Citus )';
 

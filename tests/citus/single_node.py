@@ -9,7 +9,13 @@ SKIPPED = {
         "test_a_dump_restores",
         "leaves_a_demoted_primary",
     ],
-    "Citus refuses PREPARE TRANSACTION": ["can_be_prepared", "refuses_to_prepare"],
+    "Citus refuses PREPARE TRANSACTION": [
+        "can_be_prepared",
+        "refuses_to_prepare",
+        "test_a_prepared_transaction",
+        r"\[prepared",
+    ],
+    "it locks a message's table on the coordinator": ["test_a_locked_queue_delays_only_its_own"],
     "a node's snapshot starts with the first call there": [
         "test_an_old_snapshot_cannot_take_a_key_that_is_taken",
         "test_a_serialization_failure_is_the_callers_to_retry",
@@ -20,7 +26,17 @@ SKIPPED = {
         "waited_for_a_drop_of_partitions",
         "after_its_partition_was_dropped",
     ],
-    "no table is unlogged": ["has_the_table_that_it_asked_for", "unlogged_table_was_emptied"],
+    "no table is unlogged": [
+        "has_the_table_that_it_asked_for",
+        "unlogged_table_was_emptied",
+        "messages_that_a_crash_took",
+    ],
+    "it needs triggers on, or a list of, one server's tables": [
+        "cannot_follow_a_row_that_upkeep_has_deleted",
+        "can_be_published_for_logical_replication",
+    ],
+    "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],
+    "the cluster checks no password": ["test_no_password_shows"],
     "making a dedicated table locks the others": ["test_making_a_table_and_traffic"],
 }
 

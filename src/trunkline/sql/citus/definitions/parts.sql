@@ -53,7 +53,8 @@ begin
     when 'dedupes' then
         -- The age of a transaction id is this node's own.
         return trunkline._forget_dedupes(batch, cutoff, greatest(
-            -1, (select max(age(p.transaction)) from pg_prepared_xacts p),
+            -1, (select max(age(p.transaction)) from pg_prepared_xacts p
+                 where p.database = current_database()),
             (select max(greatest(age(a.backend_xmin), age(a.backend_xid)))
              from pg_stat_get_activity(null) a where a.pid <> pg_backend_pid()
                and a.datid = (select d.oid from pg_database d where d.datname = current_database()))));
