@@ -18,6 +18,7 @@ SKIPPED = {
     "it locks a message's table on the coordinator": ["test_a_locked_queue_delays_only_its_own"],
     "a node's snapshot starts with the first call there": [
         "test_an_old_snapshot_cannot_take_a_key_that_is_taken",
+        "test_a_receiver_with_an_old_snapshot_hides_nothing",
         "test_a_serialization_failure_is_the_callers_to_retry",
     ],
     "the archive has one partition": [
@@ -36,6 +37,8 @@ SKIPPED = {
         "can_be_published_for_logical_replication",
     ],
     "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],
+    "it takes Citus's own warning for a leak": ["test_a_callers_own_function_sees_no_other_rows"],
+    "it looks for a sleep on the coordinator": ["test_a_poll_returns_what_is_sent_while_it_waits"],
     "the cluster checks no password": ["test_no_password_shows"],
     "making a dedicated table locks the others": ["test_making_a_table_and_traffic"],
 }
