@@ -156,6 +156,18 @@ def test_what_the_same_migration_put_in_a_facades_schema_is_left_alone(empty_dsn
         assert sql.value("select has_table_privilege('public', 'mq.notes', 'select')")
 
 
+def test_a_function_that_the_same_migration_put_beside_the_engine_is_left_alone(sql):
+    sql.begin().run("""
+        create function trunkline.mine() returns integer return 1;
+        revoke execute on function trunkline.mine from public
+    """)
+    schema.install(sql.connection)
+    assert sql.rows("""
+        select prosecdef, has_function_privilege('public', oid, 'execute') from pg_proc
+        where proname = 'mine'
+    """) == [(False, False)]
+
+
 def test_a_missing_schema_names_the_remedy(empty_dsn):
     with Client(empty_dsn) as client, pytest.raises(SchemaMissing, match="trunkline install"):
         client.send("q", 1)

@@ -18,6 +18,7 @@ begin
                p.prorettype = 'trigger'::regtype as is_trigger
         from pg_proc p
         where p.pronamespace = schema and age(p.xmin) <= 0
+          and p.ctid <> all(current_setting('trunkline.earlier_functions')::tid[])
           and p.proowner = quote_ident(current_user)::regrole
           -- A facade's schema may also hold the user's own, and from the same migration.
           and (schema = 'trunkline'::regnamespace or p.oid::regprocedure::text in (

@@ -7,6 +7,11 @@ if to_regclass('trunkline.installed_function') is null then
     create table trunkline.installed_function (signature text collate "C" primary key);
 end if;
 
+-- A function that is loaded gets a new row. Its xmin cannot tell it from one that the user made
+-- earlier in this transaction, or more than two billion transactions ago.
+perform set_config('trunkline.earlier_functions', array(
+    select p.ctid from pg_proc p where p.pronamespace = 'trunkline'::regnamespace)::text, true);
+
 create function trunkline._install_functions() returns oid[]
 language sql as $$
     select array(
