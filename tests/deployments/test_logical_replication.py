@@ -156,6 +156,18 @@ def test_a_subscription_that_lacks_a_table_is_refused(move, sql):
         move.target.run("select trunkline.cancel_move()")
 
 
+def test_the_target_of_a_cancelled_move_cannot_finish(move, sql):
+    sql.run("select trunkline.begin_move()")
+    move.copy_schema()
+    move.subscribe()
+    move.wait_until_copied()
+    sql.run("select trunkline.seal_move()")
+    sql.run("select trunkline.cancel_move()")
+    sql.client.send("q", "with an id that the seal knew nothing of")
+    wait_for(lambda: move.target.value("select exists (select from trunkline.message)"), timeout=60)
+    assert not move.finish()
+
+
 @pytest.mark.parametrize("sealed", [False, True])
 def test_a_cancelled_move_leaves_no_trace(server, dsn, sql, connect, sealed):
     before = catalog(server, dsn)

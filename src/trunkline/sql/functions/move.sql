@@ -149,6 +149,8 @@ begin
     perform trunkline._require_move('{source, sealed}');
     perform trunkline._lock_tables(trunkline._give_up_at());
     perform trunkline._remove_gates();
+    -- Unlike the drop, this reaches the target, which could otherwise finish with old sequences.
+    delete from trunkline.move_cargo;
     drop table trunkline.move_cargo;
 end $$;
 
