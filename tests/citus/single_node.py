@@ -36,6 +36,10 @@ SKIPPED = {
         "cannot_follow_a_row_that_upkeep_has_deleted",
         "can_be_published_for_logical_replication",
     ],
+    "it rewrites the floor, or steps through it, on the coordinator": [
+        r"the_floor_is_only_a_cache\[restored",
+        "may_end_at_any_point_of_a_rise",
+    ],
     "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],
     "it takes Citus's own warning for a leak": ["test_a_callers_own_function_sees_no_other_rows"],
     "it looks for a sleep on the coordinator": ["test_a_poll_returns_what_is_sent_while_it_waits"],

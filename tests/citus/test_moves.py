@@ -29,7 +29,7 @@ def test_a_moved_queue_keeps_its_messages_and_reuses_no_id(sql, shards, mode):
 def test_a_floor_counts_on_no_other_node_nor_on_a_return(sql, shards):
     sql.client.receive("q")
     sql.client.send("q", 1)
-    sql.run("update trunkline.floor set express_from = 1e9, reached = 1e9")
+    sql.run("update trunkline.floor set express_from = 1e9, reached = 1e9, open_xids = null")
     assert sql.client.receive("q") == []
     shards.move_queue("q")
     shards.move_queue("q")
