@@ -47,6 +47,11 @@ class Claim:
     live: bool
 
 
+def newest(*claims):
+    """The claim of the last message to take a key, or the first given of that message's."""
+    return max(filter(None, claims), key=lambda claim: claim.id, default=None)
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Ticks at each multiple of `period`. Two are equal if they were defined alike."""
@@ -95,7 +100,8 @@ class Queue:
         work = self.open.pop(session, Work())
         merged = self.committed.messages | work.messages
         self.committed.messages = {id: m for id, m in merged.items() if m.place != "gone"}
-        self.committed.claims |= work.claims
+        for dedupe, claim in work.claims.items():
+            self.committed.claims[dedupe] = newest(claim, self.committed.claims.get(dedupe))
         self.committed.schedules |= work.schedules
         for rival in self.open.values():
             rival.crossed |= rival.keys & work.keys
@@ -191,16 +197,13 @@ class View:
     # Sending
 
     def claim(self, dedupe):
-        claim = self.work.claims.get(dedupe, self.queue.committed.claims.get(dedupe))
+        claim = newest(self.work.claims.get(dedupe), self.queue.committed.claims.get(dedupe))
         if not claim or (claim.until is not None and claim.until <= self.now):
             return None
         return claim if not claim.live or claim.id in {m.id for m in self.all()} else None
 
     def send_must_wait(self, dedupe, replacing=False):
-        if self.claim(dedupe):
-            return replacing and self.twin_is_open(dedupe)
-        # A key that ran out after a rival started its window depends on how that rival ends.
-        return self.twin_is_open(dedupe) or self.claim_is_changing(dedupe)
+        return self.twin_is_open(dedupe) and (replacing or not self.claim(dedupe))
 
     def send(self, id, body, *, dedupe=None, delay=0, ttl=None, replacing=False, **options):
         claim = self.claim(dedupe)
@@ -217,8 +220,6 @@ class View:
             assert first.receipt or self.contended(first) or self.expired(first), (
                 "a waiting message was not replaced"
             )
-            if self.claim_is_changing(dedupe):
-                dedupe = None
         elif claim:
             assert id == claim.id, "a duplicate returns the first message's id"
             return
@@ -317,7 +318,7 @@ class View:
     def leave(self, message, place, window=True):
         claim = self.claim(message.dedupe)
         self.put(message, place=place, dedupe=None)
-        if claim and claim.id == message.id and not self.claim_is_changing(message.dedupe):
+        if claim and claim.id == message.id:
             until = self.now + (self.options.dedupe_window if window else 0)
             self.work.claims[message.dedupe] = Claim(message.id, until, live=False)
 
@@ -386,12 +387,9 @@ class View:
         return sent
 
     def expire(self, died):
-        """Check what upkeep buried, and note the dedupe keys that it has locked to forget them."""
+        """Check what upkeep buried."""
         overdue = [m for m in self.all() if self.expired(m) and not self.leased(m)]
         assert died <= {m.id for m in overdue if not self.written(m)}, "buried too soon"
         assert died >= {m.id for m in overdue if not self.contended(m)}, "not buried"
         for id in died:
             self.leave(self.get(id), "dead")
-        for dedupe, claim in (self.queue.committed.claims | self.work.claims).items():
-            if not self.claim(dedupe) and not self.claim_is_changing(dedupe):
-                self.work.claims[dedupe] = claim
