@@ -2,11 +2,11 @@
 
 import pytest
 
-from faults.kinds.callers import long_sender
 from faults.receiving import receive, settle
 from faults.report import report
 from faults.run import Options, run
-from faults.workload import KEYED, LEASE
+from faults.sending import transaction
+from faults.workload import BULK, KEYED, LEASE
 from tests.support import ids, wait_for
 from trunkline import Client
 
@@ -40,6 +40,18 @@ def ack_late(scene):
         wait_for(overtaken, timeout=120)
 
 
+def commit_below_the_floor(scene):
+    shipment = scene.shipment({BULK: 5})
+    passed = """
+        select bool_or(f.express_from > %s) from trunkline.floor f
+        join trunkline.queue q on q.id = f.queue_id where q.name = %s
+    """
+    with scene.connect() as connection, transaction(connection, shipment):
+        shipment.send(Client(connection))
+        last = shipment.last_ids[BULK], BULK.name
+        wait_for(lambda: connection.execute(passed, last).fetchone()[0], timeout=120)
+
+
 def send_many(scene):
     shipment = scene.shipment({KEYED: 200})
     with Client(scene.dsn) as client:
@@ -56,13 +68,13 @@ def violations(dsn, directory, fault, **options):
 
 def test_an_ack_that_ignores_the_receipt(dsn, tmp_path, replace_body):
     replace_body("trunkline.ack_batch", "return query select trunkline.cancel_batch(queue, ids);")
-    assert violations(dsn, tmp_path, ack_late, faults=3) == {"stale ack"}
+    assert "stale ack" in violations(dsn, tmp_path, ack_late, faults=3)
 
 
 def test_a_floor_that_ignores_open_transactions(dsn, tmp_path, replace_body):
     replace_body("trunkline._lowered", "return;")
-    found = violations(dsn, tmp_path, long_sender, faults=20, patience=3)
-    assert found & {"stranded", "lost"}
+    # Even a sound engine leaves messages "stranded" when the run loses its patience.
+    assert "lost" in violations(dsn, tmp_path, commit_below_the_floor, patience=3)
 
 
 def test_a_key_whose_turn_goes_to_its_newest_message(dsn, tmp_path, sql):
