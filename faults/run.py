@@ -21,6 +21,7 @@ from faults.workload import STREAMS, Stream
 from trunkline import Client
 
 TOGETHER = "two at once"
+DEADLOCKS = "deadlocks, at least"
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def run(
                 result.injected.update(kinds)
                 result.recoveries[TOGETHER if kinds[1:] else kinds[0]].append(seconds)
                 checker.read(history.unread())
+                # A crash resets the server's count.
+                verdict.counts[DEADLOCKS] = max(verdict.counts[DEADLOCKS], _deadlocks(scene))
                 struck, sent = result.injected.total(), verdict.counts["committed"]
                 log(f"{struck:4} {' + '.join(kinds):36} {seconds:5.1f} s {sent:11,} messages")
                 enough = struck >= (options.faults or len(faults)) and sent >= options.messages
@@ -114,6 +117,17 @@ def _strike(scene: Scene, client: Client, faults: list[Fault], options: Options)
     for repair in filter(None, repairs):
         repair()
     return seconds
+
+
+def _deadlocks(scene: Scene) -> int:
+    """The processes take a deadlock for an outage and try again, so ask the server."""
+
+    def ask() -> list[tuple[int]]:
+        with scene.connect() as connection:
+            query = "select deadlocks from pg_stat_database where datname = current_database()"
+            return connection.execute(query).fetchall()
+
+    return wait_for("the count of deadlocks", ask)[0][0]
 
 
 class NoRecovery(Exception):
