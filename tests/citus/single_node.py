@@ -33,6 +33,7 @@ SKIPPED = {
         "messages_that_a_crash_took",
     ],
     "it needs triggers on, or a list of, one server's tables": [
+        "waits_for_a_renewal_under_way",
         "cannot_follow_a_row_that_upkeep_has_deleted",
         "can_be_published_for_logical_replication",
     ],
@@ -43,6 +44,7 @@ SKIPPED = {
     "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],
     "it takes Citus's own warning for a leak": ["test_a_callers_own_function_sees_no_other_rows"],
     "it looks for a sleep on the coordinator": ["test_a_poll_returns_what_is_sent_while_it_waits"],
+    "it counts Citus's own connections": ["runs_again_and_leaves_nothing_behind"],
     "the cluster checks no password": ["test_no_password_shows"],
     "making a dedicated table locks the others": ["test_making_a_table_and_traffic"],
 }

@@ -96,6 +96,7 @@ def test_a_snapshot_from_before_a_shard_came_must_start_again(sql, connect, shar
     with refused("40001", "moved"):
         old.run("select trunkline.send('q', '2', dedupe => 'd')")
     old.rollback()
+    sql.client.peek("q")  # A snapshot must also be later than the first call on the new node.
     assert old.begin("repeatable read").client.send("q", 2, dedupe="d") == 1
 
 

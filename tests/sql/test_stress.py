@@ -78,7 +78,7 @@ def test_every_message_is_acknowledged_once_and_in_turn(sql, connect, keyed):
         try:
             for sender in [pool.submit(send, connect(), n, keyed) for n in range(SENDERS)]:
                 sent |= sender.result()
-            empty = "select not exists (select from trunkline.message)"
+            empty = "select count(*) = 0 from trunkline.message"
             wait_for(lambda: any(r.done() for r in receivers) or sql.value(empty), timeout=30)
         finally:
             stop.set()
