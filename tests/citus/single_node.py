@@ -3,10 +3,16 @@
 import re
 
 SKIPPED = {
-    "it counts the buffers of one server": ["sql/test_cost", "touches_no_more_pages"],
+    "it counts the buffers of one server": [
+        "sql/test_cost",
+        "touches_no_more_pages",
+        "reads_no_other_letters",
+    ],
     "it needs a server of its own, or its programs": [
         "sql/test_pg_cron",
         "test_a_dump_restores",
+        "dashboard/test_standby",
+        "print_needs_no_database",
         "leaves_a_demoted_primary",
     ],
     "Citus refuses PREPARE TRANSACTION": [
@@ -45,7 +51,11 @@ SKIPPED = {
     "it takes Citus's own warning for a leak": ["test_a_callers_own_function_sees_no_other_rows"],
     "it looks for a sleep on the coordinator": ["test_a_poll_returns_what_is_sent_while_it_waits"],
     "it counts Citus's own connections": ["runs_again_and_leaves_nothing_behind"],
-    "the cluster checks no password": ["test_no_password_shows"],
+    "the cluster checks no password": [
+        "test_no_password_shows",
+        "one_line_with_no_password",
+        "gives_503_and_no_secret",
+    ],
     "making a dedicated table locks the others": ["test_making_a_table_and_traffic"],
 }
 
