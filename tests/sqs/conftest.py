@@ -27,15 +27,14 @@ def no_aws():
 
 
 @pytest.fixture(scope="session")
-def sqs_dsn(server):
+def sqs_dsn(server, lasting_dsn):
     with psycopg.connect(server.dsn, autocommit=True) as admin:
-        admin.execute("create database sqs owner app template installed")
         admin.execute("create role sqs_producer; create role sqs_consumer")
         admin.execute(
             "create role sqs_server login noinherit password 'app-secret' "
             "in role app, sqs_producer, sqs_consumer"
         )
-    return f"postgresql://app:app-secret@127.0.0.1:{server.port}/sqs"
+    return lasting_dsn
 
 
 @pytest.fixture(scope="session")
