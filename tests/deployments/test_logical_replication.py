@@ -111,6 +111,8 @@ def test_a_move_under_traffic_loses_nothing_and_reuses_no_id(
 
     with refused("25006", "have moved"):
         source.client.receive("shared")
+    with refused("25006", "Change rights on the target"):
+        source.client.revoke("shared", "public")
     assert not move.finish()
     move.target_admin.run("alter subscription move enable")
     wait_for(move.finish)

@@ -74,6 +74,10 @@ begin
         perform trunkline._refuse(
             'role', 'another than the owner, who has every right', to_json(role)::text);
     end if;
+    if trunkline._move_state() in ('sealed', 'target') then  -- The change would not carry over.
+        raise read_only_sql_transaction using
+            message = 'the queues are moving. Change rights on the target, once it has finished.';
+    end if;
     -- Two changes to one sequence's privileges at once would fail, so they queue up here.
     perform from trunkline.queue t where t.id = q.id for no key update;
     execute format(
