@@ -176,3 +176,27 @@ def test_dead_letters_reach_a_queue_on_another_node(sql, shards):
         ("expired", None, "expired"),
     ]
     assert sql.value("select count(*) from trunkline.message") == 2
+
+
+def test_a_write_to_a_node_that_was_read_first_is_atomic_with_a_send(sql, shards):
+    sql.run("create table orders (id integer unique deferrable initially deferred)")
+    sql.run("select create_distributed_table('orders', 'id', shard_count => 16)")
+    [part] = shards.of("q")
+    one, another = shards.admin.column(
+        """select min(n) from generate_series(1, 500) n, pg_dist_shard_placement p
+           where p.shardid = get_shard_id_for_distribution_column('orders', n)
+             and (p.nodename, p.nodeport) <> (%s, %s)
+           group by p.nodename, p.nodeport, p.shardid order by p.nodename, p.nodeport limit 2""",
+        part.nodename,
+        part.nodeport,
+    )
+    first = sql.client.send("q", 0)  # It reserves ids, which is a write on the coordinator.
+    read, send = f"select from orders where id = {one}", "select trunkline.send('q', '1')"
+    write = f"insert into orders values ({another})"
+    for statements in ([read, send, write, write], [send, read, write, write]):
+        sql.begin()
+        for statement in statements:
+            sql.run(statement)
+        with pytest.raises(psycopg.Error, match=r"duplicate key|could not commit"):
+            sql.commit()
+    assert ids(sql.client.peek("q")) == [first]

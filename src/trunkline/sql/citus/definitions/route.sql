@@ -5,11 +5,16 @@
 -- tables here, and a crash could then keep one write without the other. A write to a Citus table on
 -- the coordinator, even of nothing, makes it use two. In one phase, Citus would also hide the SQLSTATE
 -- of a failure to serialize.
+--
+-- Citus also overlooks a write to a second node if it comes over a connection that a read has opened.
+-- So the shards that were written to are counted here, by the lock that it holds on each.
 create or replace function trunkline._before_commit() returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     if pg_current_xact_id_if_assigned() is not null
-       or current_setting('transaction_isolation') = 'serializable' then
+       or current_setting('transaction_isolation') = 'serializable'
+       or (select count(*) > 1 from pg_locks l
+           where l.pid = pg_backend_pid() and l.locktype = 'advisory' and l.objsubid = 4) then
         delete from trunkline.two_phase;
     end if;
     return true;
