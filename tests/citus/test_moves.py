@@ -107,3 +107,23 @@ def test_a_transaction_that_has_used_the_shard_can_use_another_of_its_queues(sql
         shards.move(shard)
     sql.begin()
     assert all(sql.client.send(f"q{number}", 1) for number in range(8))
+
+
+def test_a_send_that_waited_for_a_split_is_not_left_in_the_old_shard(sql, connect, shards):
+    sender, late = connect().begin(), connect()
+    sent = [sender.client.send("q", 1)]
+    with ThreadPoolExecutor() as pool:
+        splitting = pool.submit(
+            shards.admin.run,
+            """select isolate_tenant_to_new_shard('trunkline.call', id, 'CASCADE', 'block_writes')
+               from trunkline.queue""",
+        )
+        sql.wait_until_blocked(shards.admin)
+        sending = pool.submit(late.value, "select trunkline.send('q', '2')")
+        sql.wait_until_blocked(late)
+        sender.commit()
+        splitting.result()
+        with refused("40001", "split"):
+            sending.result()
+    sent.append(late.client.send("q", 2))
+    assert ids(sql.client.receive("q", 9)) == sent

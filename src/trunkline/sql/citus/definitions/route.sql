@@ -72,7 +72,8 @@ begin
     if writing then
         perform trunkline._watch_commit();
         insert into trunkline.call as c values (part, drawn)
-        returning trunkline._on_shard(c.queue_id, c.ctid, shard, code, entry, context, arguments)
+        returning trunkline._on_shard(
+            c.queue_id, c.ctid, c.tableoid, shard, code, entry, context, arguments)
         into result;
     else
         select trunkline._dispatch(h.id, null, shard, code, entry, context, arguments) into result

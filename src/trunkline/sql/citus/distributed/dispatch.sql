@@ -55,10 +55,16 @@ end $$;
 
 -- Citus takes nothing but an immutable function in RETURNING. Its first arguments are columns, so
 -- it is still run exactly once, beside the row.
+--
+-- Citus passes an insert that waited for a split on to the new shard, while `shard` and `code` still
+-- name the old one. Its tables linger, and what is written to them is lost.
 create or replace function trunkline._on_shard(
-    part integer, place tid, shard bigint, code text, entry text, context text[],
+    part integer, place tid, arrived_in oid, shard bigint, code text, entry text, context text[],
     arguments text[]
 ) returns text[] language plpgsql immutable as $$
 begin
+    if arrived_in is distinct from to_regclass('trunkline.call_' || shard)::oid then
+        raise serialization_failure using message = 'the queue''s shard was split during this call';
+    end if;
     return trunkline._dispatch(part, place, shard, code, entry, context, arguments);
 end $$;
