@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support import Sql, ids, refused
@@ -95,3 +98,35 @@ def test_every_storage_moves_with_its_shard(sql, shards, storage):
     sql.client.send("stored", 1)
     shards.move_queue("stored", "auto")
     assert ids(sql.client.receive("stored")) == [1]
+
+
+def test_a_call_that_waited_for_the_distribution_must_start_again(empty_dsn):
+    schema.install(empty_dsn, mq=True)
+    calls = [
+        "trunkline.send_batch('q', '{1}')",
+        "trunkline.publish('t', '1')",
+        "trunkline.pop('q')",
+        "trunkline.purge_dead_letters('q')",
+        "mq.mark_completed('{1}')",
+    ]
+    with ThreadPoolExecutor(2 * len(calls)) as pool, ExitStack() as stack:
+        *callers, watcher, sql = (
+            stack.enter_context(Sql(empty_dsn)) for _ in range(2 * len(calls) + 2)
+        )
+        queries = [f"select * from {call}" for call in calls] * 2
+        sql.run("select trunkline.create_queue('q'), trunkline.bind('q', 't')")
+        # The others have yet to compile their function, and so wait at an earlier point.
+        for caller, query in zip(callers[: len(calls)], queries, strict=False):
+            caller.run(query)
+
+        sql.run("begin")
+        schema.install(sql.connection, citus=True)
+        waiting = [pool.submit(c.run, query) for c, query in zip(callers, queries, strict=True)]
+        for caller in callers:
+            watcher.wait_until_blocked(caller)
+        sql.commit()
+
+        for call, caller, query in zip(waiting, callers, queries, strict=True):
+            with refused("40001", "distributed"):
+                call.result()
+            caller.run(query)
