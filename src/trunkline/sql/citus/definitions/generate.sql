@@ -148,6 +148,8 @@ begin
          'trunkline_CODE.\1'),
         (format('\mpgmq\.(\w+%s|(?:%s)\M)', trunkline._opens_call(), made),
          'trunkline_CODE_pgmq.\1'),
+        -- They take their caller's rights on trust, so they must not lend the owner's.
+        ('\mSECURITY DEFINER\M', ''),
         ('pg_backend_pid\(\)', 'current_setting(''trunkline.pid'')::integer'),
         -- Transaction ids mean nothing after a move, as after a restart, even to a shard that
         -- comes back. A moved table has a new oid.
