@@ -12,3 +12,13 @@ def test_a_role_that_may_read_all_data_cannot_write_through_a_shard(cluster, dsn
                from trunkline.queue"""
         )
     assert ids(sql.client.peek("q")) == [sent]
+
+
+def test_a_function_on_a_nodes_search_path_does_not_run_as_the_owner(cluster, sql):
+    cluster.everywhere(
+        """create function public.format(text, text, text) returns text language plpgsql
+           as $$ begin raise 'ran as %', current_user; end $$""",
+        database=sql.connection.info.dbname,
+    )
+    sent = sql.client.send("q", 1)
+    assert ids(sql.client.peek("q")) == [sent]

@@ -24,7 +24,7 @@ end $$;
 create or replace function trunkline._dispatch(
     part integer, place tid, shard bigint, code text, entry text, context text[],
     arguments text[]
-) returns text[] language plpgsql as $$
+) returns text[] language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     ids regclass;
     result text[];
@@ -61,7 +61,7 @@ end $$;
 create or replace function trunkline._on_shard(
     part integer, place tid, arrived_in oid, shard bigint, code text, entry text, context text[],
     arguments text[]
-) returns text[] language plpgsql immutable as $$
+) returns text[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
     if arrived_in is distinct from to_regclass('trunkline.call_' || shard)::oid then
         raise serialization_failure using message = 'the queue''s shard was split during this call';
