@@ -27,6 +27,10 @@ if to_regclass('trunkline.home') is null then
 
     -- Always empty. See _before_commit.
     create table trunkline.two_phase (never boolean primary key);
+
+    -- Before Citus copies what default privileges gave to the nodes.
+    perform trunkline._close(t)
+    from unnest('{trunkline.home,trunkline.call,trunkline.two_phase}'::text[]::regclass[]) t;
 end if;
 
 -- Returns the tables that are distributed. Those that refer to a queue's row stay beside it.
