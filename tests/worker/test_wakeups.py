@@ -211,3 +211,13 @@ def test_an_idle_worker_on_100_queues_makes_about_a_query_a_second(proxy, sql, s
     assert proxy.statements - before <= time.monotonic() - since + 3
     sql.client.send("q99", 1)
     assert handled.wait(20)
+
+
+def test_a_queue_is_served_while_the_poll_for_all_queues_fails(handled, sql):
+    sql.run("""
+        create or replace function trunkline._next_available(
+            q trunkline.queue, f trunkline.floor, horizon timestamptz
+        ) returns timestamptz language plpgsql as $$ begin raise connection_failure; end $$
+    """)
+    sql.client.send("q", "due", delay=1)
+    assert handled() == "due"

@@ -133,7 +133,13 @@ class Wakeups:
         if not due:
             return
         queues = {"queues": [consumer.queue for consumer in due], "within": calls.LAST_POLL}
-        ready = dict(await self._driver.run(*calls.build(calls.ROWS, "prepare_wait", queues)))
+        try:
+            ready = dict(await self._driver.run(*calls.build(calls.ROWS, "prepare_wait", queues)))
+        except TRANSIENT:
+            # One queue may be out of reach, as on a Citus node that is down, and the rest not.
+            for consumer in due:
+                consumer.wake()
+            raise
         for consumer, wait in due.items():
             if now - wait.polled_at > calls.LAST_POLL * 1.2:
                 wait.announced_at = now
