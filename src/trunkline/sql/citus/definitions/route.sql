@@ -7,14 +7,15 @@
 -- of a failure to serialize.
 --
 -- Citus also overlooks a write to a second node if it comes over a connection that a read has opened.
--- So the shards that were written to are counted here, by the lock that it holds on each.
+-- So the shards that were written to are counted here, by the lock that it holds on each: of class 8
+-- for colocated shards, and 4 for others.
 create or replace function trunkline._before_commit() returns boolean
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
     if pg_current_xact_id_if_assigned() is not null
        or current_setting('transaction_isolation') = 'serializable'
        or (select count(*) > 1 from pg_locks l
-           where l.pid = pg_backend_pid() and l.locktype = 'advisory' and l.objsubid = 4) then
+           where l.pid = pg_backend_pid() and l.locktype = 'advisory' and l.objsubid in (4, 8)) then
         delete from trunkline.two_phase;
     end if;
     return true;
