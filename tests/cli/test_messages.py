@@ -50,7 +50,7 @@ def test_users_text_does_not_drive_a_terminal(dsn, client):
     with terminal("peek", "q", "--dsn", dsn, size=(24, 200)) as table:
         assert table.finish() == 0
     assert ESCAPED in table.text
-    with terminal("receive", "q", "--dsn", dsn) as stream:
+    with terminal("receive", "q", "--ack", "--dsn", dsn) as stream:
         assert stream.finish() == 0
     assert json.loads(stream.raw) == NOISY
     assert not set(table.raw.decode() + stream.raw.decode()) & set("\x07\x9b\u202e")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -30,7 +31,9 @@ def states(client):
 def test_what_send_read_comes_back(run, client):
     text = "".join(f"{record}\n" for record in EXACT * 50)
     run("send", "q", stdin=text.encode())
-    parts = [run("receive", "q", *options).stdout for options in ([], ["-n", "2"], ["--all"])]
+    parts = [
+        run("receive", "q", "--ack", *options).stdout for options in ([], ["-n", "2"], ["--all"])
+    ]
     assert [part.count("\n") for part in parts] == [1, 2, 297]
     assert "".join(parts) == text
     assert states(client) == []
@@ -38,9 +41,28 @@ def test_what_send_read_comes_back(run, client):
     assert (empty.returncode, empty.stdout) == (3, "")
 
 
+def test_by_default_a_later_reader_cannot_lose_messages(dsn, client):
+    client.send_batch("q", range(50))
+    command = shlex.join([*TRUNKLINE, "receive", "q", "-n", "50", "--lease", "1h", "--dsn", dsn])
+    done = subprocess.run(["sh", "-c", f"{command} | sort -n | head -1"], capture_output=True)
+    assert done.stdout == b"0\n"
+    assert b"Leased 50 messages, and removed none" in done.stderr
+    assert states(client) == [("leased", 1)] * 50
+
+
+def test_without_an_ack_no_message_is_received_twice(run, client):
+    client.send_batch("q", [1, 2])
+    assert run("receive", "q", "-n", "9", "--lease", "0").stdout == "1\n2\n"
+    for option in ("--all", "--follow"):
+        refused = run("receive", "q", option)
+        assert (refused.returncode, refused.stdout) == (2, "")
+        assert "need --ack" in refused.stderr
+    assert [message.attempt for message in client.peek("q")] == [1, 1]
+
+
 def test_json_has_one_whole_message_to_a_line(run, client):
     run("send", "q", '{\n"a": 1.10}', "--key", "k", "--headers", '{"h": 1}')
-    [line] = run("receive", "q", "--json", "--no-ack").stdout.splitlines()
+    [line] = run("receive", "q", "--json").stdout.splitlines()
     assert '"body":{ "a": 1.10}' in line
     expected = {"id": 1, "key": "k", "headers": {"h": 1}, "raw_body": '{\n"a": 1.10}'}
     assert json.loads(line).items() >= expected.items()
@@ -48,9 +70,10 @@ def test_json_has_one_whole_message_to_a_line(run, client):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_pipe_that_closes_midway_gives_the_message_back(dsn, client, unbuffered):
+@pytest.mark.parametrize("options", [[], ["--ack"]])
+def test_a_pipe_that_closes_midway_gives_the_message_back(dsn, client, options, unbuffered):
     client.send("q", LARGE)
-    with start(dsn, env=os.environ | {"PYTHONUNBUFFERED": unbuffered}) as process:
+    with start(dsn, *options, env=os.environ | {"PYTHONUNBUFFERED": unbuffered}) as process:
         assert process.stdout.read(2) == b'"x'
         assert states(client) == [("leased", 1)]
         process.stdout.close()
@@ -61,7 +84,7 @@ def test_a_pipe_that_closes_midway_gives_the_message_back(dsn, client, unbuffere
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs Linux's /dev/full")
 def test_a_full_disk_gives_the_message_back(dsn, client):
     client.send("q", 1)
-    with Path("/dev/full").open("wb") as full, start(dsn, stdout=full) as process:
+    with Path("/dev/full").open("wb") as full, start(dsn, "--ack", stdout=full) as process:
         assert process.wait() == 1
         [line] = process.stderr.read().decode().splitlines()
     assert "No space left" in line
@@ -70,7 +93,7 @@ def test_a_full_disk_gives_the_message_back(dsn, client):
 
 def test_a_write_that_outlasts_the_lease_is_reported(dsn, client):
     client.send("q", LARGE)
-    with start(dsn, "--lease", "10ms") as process:
+    with start(dsn, "--ack", "--lease", "10ms") as process:
         process.stdout.read(1)
         wait_for(lambda: client.receive("q"))
         _, errors = process.communicate()
@@ -79,7 +102,7 @@ def test_a_write_that_outlasts_the_lease_is_reported(dsn, client):
 
 
 def test_follow_goes_on_until_interrupted(dsn, client):
-    with start(dsn, "--follow") as process:
+    with start(dsn, "--ack", "--follow") as process:
         for number in (1, 2):
             client.send("q", number)
             assert process.stdout.readline() == b"%d\n" % number
@@ -92,7 +115,7 @@ def test_follow_goes_on_until_interrupted(dsn, client):
 @pytest.mark.parametrize("lines", [0, 1, 20])
 def test_what_a_pipes_reader_leaves_stays_in_the_queue(dsn, client, lines):
     client.send_batch("q", range(100))
-    with start(dsn, "--all") as process:
+    with start(dsn, "--ack", "--all") as process:
         head = subprocess.Popen(
             ["head", f"-n{lines}"], stdin=process.stdout, stdout=subprocess.PIPE
         )
@@ -107,12 +130,12 @@ def test_filters(run, client):
     for body, headers in [(1, 1), (2, 1), (2, 2)]:
         client.send("q", {"b": body}, headers={"h": headers})
     filters = ["--body-contains", '{"b": 2}', "--headers-contain", '{"h": 1}']
-    assert run("receive", "q", "--all", "--json", *filters).json["id"] == 2
+    assert run("receive", "q", "--ack", "--all", "--json", *filters).json["id"] == 2
 
 
 def test_a_batch_is_bounded_in_bytes(run, sql, monkeypatch):
     monkeypatch.setattr(receive, "_BATCH_BYTES", 250)
     sql.client.send_batch("q", ["x" * 100] * 6)
-    lines = run("receive", "q", "--all", "--json").stdout.splitlines()
+    lines = run("receive", "q", "--ack", "--all", "--json").stdout.splitlines()
     receipts = Counter(json.loads(line)["receipt"] for line in lines)  # one for each batch
     assert list(receipts.values()) == [2, 2, 2]

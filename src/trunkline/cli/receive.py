@@ -1,10 +1,10 @@
-"""`trunkline receive`: move messages from a queue to standard output."""
+"""`trunkline receive`: print messages, and remove them only if asked to."""
 
 import os
 import stat
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,35 +30,44 @@ def receive(
         int | None,
         typer.Option("--max-messages", "-n", min=1, help="At most this many. Default: 1."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Go on until none is ready.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", help="Go on until Ctrl-C.")] = False,
+    ack: Annotated[
+        bool, typer.Option("--ack", help="Remove each once it is written. Default: only lease it.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="With --ack, go on until none is ready.")
+    ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="With --ack, go on until Ctrl-C.")
+    ] = False,
     wait: Annotated[
         timedelta | None, values.duration_option("Wait this long whenever none is ready.")
     ] = None,
     lease: Annotated[timedelta | None, values.duration_option("Default: the queue's.")] = None,
     body_contains: Annotated[Any, values.object_option("Only bodies that contain this.")] = None,
     headers_contain: Annotated[Any, values.object_option("Only headers that contain this.")] = None,
-    ack: Annotated[
-        bool, typer.Option(help="Remove them. With --no-ack they return when the lease ends.")
-    ] = True,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each whole message, with its id and headers.")
     ] = False,
     dsn: Dsn = None,
 ) -> None:
-    """Print bodies, one to a line, and ack each once it is written."""
+    """Lease messages and print their bodies, one to a line."""
     import socket
 
     from trunkline.cli.pipes import watching_stdout
 
+    if (everything or follow) and not ack:  # it would meet them again, until they were dead letters
+        raise typer.BadParameter(
+            "--all and --follow need --ack, which removes what is printed. To look, use `peek`."
+        )
     most = limit or (sys.maxsize if everything or follow else 1)
     consumer = f"{socket.gethostname()}:{os.getpid()}"
     received = 0
     output.write(b"")  # a closed output fails before any message is taken
     # On a terminal, the messages themselves show the progress.
     bar = output.progress("Receiving", limit, hidden=most == 1 or output.on_terminal())
-    with connect(dsn) as client, bar as advance, watching_stdout() as await_reader:
-        size = 1 if await_reader else _BATCH
+    watching = watching_stdout() if ack else nullcontext()
+    with connect(dsn) as client, bar as advance, watching as await_reader:
+        size = most if not ack else 1 if await_reader else _BATCH
         while received < most:
             messages: list[Message[Any]] = client.receive(
                 queue,
@@ -79,8 +88,12 @@ def receive(
                 size = min(2 * len(messages) or size, _BATCH) if quick else 1
             received += len(messages)
             advance(received, count(received, "message"))
+            if not ack:
+                break
     if not received:
         raise stop(Status.NOTHING_THERE, f"No message is ready in {queue}.")
+    if not ack:
+        output.note(f"Leased {count(received, 'message')}, and removed none. --ack removes them.")
 
 
 def _deliver(
@@ -91,7 +104,7 @@ def _deliver(
     ack: bool,
     as_json: bool,
 ) -> None:
-    """Ack the messages that reach the disk or a pipe's reader, and give back the rest."""
+    """Give back the messages that do not reach the disk or a pipe's reader."""
     import psycopg
 
     taken = 0
