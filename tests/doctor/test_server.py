@@ -1,5 +1,6 @@
 """Versions, durability and notifications."""
 
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
@@ -53,9 +54,17 @@ def test_an_unlogged_queue(check, client):
     assert "unlogged queues: cache" in only(check("durability"), "warning").cause
 
 
-def test_a_pooler_that_swallows_listen(check, pooled_dsn):
+def test_a_pooler_is_named_and_never_asked_to_listen(check, pooled_dsn, monkeypatch):
+    execute, tags = psycopg.Cursor.execute, []
+
+    def noting(cursor, *arguments, **options):
+        tags.append(execute(cursor, *arguments, **options).statusmessage)
+        return cursor
+
+    monkeypatch.setattr(psycopg.Cursor, "execute", noting)
     assert statuses(check("listen")) == ["ok"]
     found = only(check("listen", dsn=pooled_dsn))
-    assert "a pooler in transaction mode" in found.cause
+    assert tags.count("LISTEN") == 1  # the first check's
+    assert "leads to a pooler" in found.cause
     assert "listen_dsn" in found.remedy
     assert statuses(check("consumers", dsn=pooled_dsn)) == ["ok"]

@@ -2,10 +2,9 @@
 
 import secrets
 
-from psycopg import sql
-
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.drivers import version as handshake
+from trunkline.drivers.psycopg_sync import Session, _meets_pooler
 from trunkline.errors import SchemaMismatch, SchemaMissing
 
 REINSTALL = "Run `trunkline install` as the database's owner."
@@ -77,22 +76,29 @@ def _overrides(patient: Patient) -> Findings:
         )
 
 
-def listen(patient: Patient) -> Findings:
+def _obstacle_to_listening(patient: Patient) -> str | None:
     """Send a notification from one connection to another, as a sender does to a consumer."""
+    if _meets_pooler(patient.connection):  # its server connection would go on listening
+        return "The DSN leads to a pooler, through which consumers do not listen"
+    channel = f"trunkline_doctor_{secrets.token_hex(8)}"
+    with (
+        patient.connect() as connection,
+        patient.connect() as sender,
+        Session(connection).listening(channel) as listener,
+    ):
+        sender.execute("select pg_notify(%s, '')", [channel])
+        heard = listener.notifications(_NOTIFICATION_WAIT)
+    return None if heard else "A notification never reached its listener"
+
+
+def listen(patient: Patient) -> Findings:
     if patient.is_standby:
         yield Finding("unchecked", "A standby has no notifications.", "Examine the primary.")
         return
-    channel = f"trunkline_doctor_{secrets.token_hex(8)}"
-    with patient.connect() as listener, patient.connect() as sender:
-        listener.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
-        sender.execute("select pg_notify(%s, '')", [channel])
-        heard = list(listener.notifies(timeout=_NOTIFICATION_WAIT, stop_after=1))
-        listener.execute(sql.SQL("unlisten {}").format(sql.Identifier(channel)))
-    if not heard:
+    if obstacle := _obstacle_to_listening(patient):
         yield Finding(
             "problem",
-            "A notification never reached its listener: a pooler in transaction mode swallows "
-            "LISTEN. Nothing is lost, but idle consumers find new messages only when they poll.",
+            f"{obstacle}. Nothing is lost, but idle consumers find messages only when they poll.",
             "Give workers a listen_dsn that leads to PostgreSQL itself, or to a session pool. "
             "The rest can stay behind the pooler, and `--skip listen` leaves this check out.",
         )
