@@ -122,5 +122,8 @@ def test_the_dsn_carries_the_options_and_the_role(dsn, admin_dsn):
 
 def test_a_tasks_error_cannot_drive_the_terminal(project, sql):
     sql.client.send("default", {"task": "shop.tasks.fail", "kwargs": {"\x1b[2J": 1}})
-    ours = [line for line in project.work().splitlines() if line.startswith("    TypeError")]
-    assert {line.split()[-1] for line in ours} == {r"'\x1b[2J'"}
+    output = project.work()
+    assert "state=FAILED" in output  # from the framework's own logger
+    assert "\x1b" not in output
+    errors = [line for line in output.splitlines() if line.startswith("    TypeError")]
+    assert [line.split()[-1] for line in errors] == [r"'\x1b[2J'"] * 4  # two logs of two attempts

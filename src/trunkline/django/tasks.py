@@ -1,5 +1,6 @@
 """A backend for Django's Tasks framework: `django.tasks`, or on Django 5.2 `django_tasks`."""
 
+import logging
 import os
 import socket
 import sys
@@ -18,6 +19,7 @@ from django.utils import timezone
 from django.utils.module_loading import autodiscover_modules
 
 from trunkline.client import Client
+from trunkline.launching.logs import escape_traceback
 from trunkline.models import Message, Queue
 from trunkline.worker import Reject, Retry
 
@@ -31,6 +33,9 @@ else:
 __all__ = ["TrunklineBackend", "task_backends"]
 
 _OPTIONS = ("DATABASE", "MODULES", "QUEUE_OPTIONS")
+
+# The framework logs each failed task's exception, which may quote its message.
+logging.getLogger(signals.__package__).addFilter(escape_traceback)
 
 
 class TaskCall(msgspec.Struct, omit_defaults=True):

@@ -5,11 +5,21 @@ import logging
 from trunkline.humanize import printable
 
 
-class _SafeFormatter(logging.Formatter):
-    """Escapes control characters. Only a record's first line starts at the margin."""
+def _harmless(text: str) -> str:
+    """Escapes control characters. Only the first line starts at the margin."""
+    return "\n    ".join(map(printable, text.split("\n")))
 
+
+class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return "\n    ".join(map(printable, super().format(record).split("\n")))
+        return _harmless(super().format(record))
+
+
+def escape_traceback(record: logging.LogRecord) -> bool:
+    """A filter for a logger whose handlers are not ours. Their formatters print `exc_text`."""
+    if record.exc_info:
+        record.exc_text = _harmless(logging.Formatter().formatException(record.exc_info))
+    return True
 
 
 def stderr_handler() -> logging.Handler:
