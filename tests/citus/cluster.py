@@ -4,6 +4,7 @@ import itertools
 import os
 import secrets
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ import psycopg
 
 from tests.support import Sql, wait_for
 from trunkline import schema
+from trunkline.local.binaries import find_bin_dir
 
 VARIABLE = "TRUNKLINE_TEST_CITUS_DSN"
 DSN = os.environ.get(VARIABLE)
@@ -59,6 +61,11 @@ class Cluster:
             "exception when duplicate_object then end $$"
         )
         stack.callback(self._clean_up, [*roles, "app"])
+
+    @cached_property
+    def bin_dir(self):
+        with Sql(self.dsn) as admin:
+            return find_bin_dir(admin.connection.info.server_version // 10000)
 
     def admin_dsn(self, node, database=None):
         url = urlsplit(self.dsn)

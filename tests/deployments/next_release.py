@@ -10,10 +10,14 @@ from tests.cli.commands import trunkline as command
 from trunkline.schema import SCHEMA_VERSION
 
 TABLE_CHANGES = """
-alter table trunkline.queue add column note text;
+alter table trunkline.queue add column note text default 'none';
+if to_regclass('trunkline.home') is not null then
+    alter table trunkline.home add column note text default 'none';
+end if;
 alter table trunkline.message add column weight integer not null default 1;
 create index dead_letter_died on trunkline.dead_letter (died_at) where attempt < 0;
 create table trunkline.novelty (queue_id integer primary key references trunkline.queue);
+create table trunkline.tally (queue_id integer primary key, total bigint);
 """
 _DEFINE = "create or replace function "
 # Each gains an argument, which makes another function of it.

@@ -60,6 +60,7 @@ def catalog(server, dsn):
     """Every definition and privilege, as lines of a dump."""
     dump = run(server, "pg_dump", "--schema-only", dsn)
     dump = re.sub(r"\d{8}_\d{6}_\d{6}|\d{4}-\d\d-\d\d [\d:.]+", "TIME", dump)
+    dump = re.sub(r"(?<=select ')[0-9a-f]{12}(?=')", "STAMP", dump)  # on Citus, a hash of a time
     return [line for line in dump.splitlines() if not line.startswith("\\")]
 
 

@@ -57,8 +57,13 @@ loop
 begin
     stale := inherited;
     perform trunkline._lock_tables(give_up_at) where installed < {version};
+    -- A shard is locked only when it is altered, and its autovacuum must have time to give way.
+    perform trunkline._install_nodes_wait(trunkline._wait_at_most(
+        current_setting('deadlock_timeout')::interval + trunkline._one_try()))
+    where installed < {version};
     perform trunkline._wait_at_most(trunkline._one_try());
-    perform set_config('citus.enable_ddl_propagation', 'on', true)
+    perform set_config('citus.enable_ddl_propagation', 'on', true),
+            set_config('citus.multi_shard_modify_mode', 'sequential', true)
     where to_regclass('trunkline.home') is not null;
 {upgrades}
     perform set_config('citus.enable_ddl_propagation', 'off', true) where propagation is not null;
@@ -82,6 +87,7 @@ exception when lock_not_available or deadlock_detected then
 end;
 end loop;
 
+perform trunkline._install_nodes_wait(settings ->> 'lock_timeout') where installed < {version};
 execute (select 'drop function ' || string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
          where p.pronamespace = 'trunkline'::regnamespace and p.proname ~ '^_install_');
 perform set_config(s.key, s.value, true) from jsonb_each_text(settings) s;

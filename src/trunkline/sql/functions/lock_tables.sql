@@ -34,8 +34,13 @@ language sql as $$
     where pg_get_userbyid(c.relowner) = current_user and c.oid in (
         select t.oid from tables t
         union all
-        select r.ev_class from tables t
-        join pg_depend d on (d.refclassid, d.refobjid) = ('pg_class'::regclass, t.oid)
+        select r.ev_class from (
+            select 'pg_class'::regclass, t.oid from tables t
+            union all  -- On Citus, a facade's views read their tables through functions.
+            select p.tableoid, p.oid from pg_proc p
+            where p.proname = '_require_reader' and p.pronamespace = 'trunkline'::regnamespace
+        ) used (catalog, id)
+        join pg_depend d on (d.refclassid, d.refobjid) = (used.catalog, used.id)
         join pg_rewrite r on (r.tableoid, r.oid) = (d.classid, d.objid)
     ) and c.relkind <> 'm'
     order by c.relkind <> 'v', c.oid <> 'trunkline.queue'::regclass, c.oid

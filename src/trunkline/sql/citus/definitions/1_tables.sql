@@ -2,7 +2,7 @@
 
 if to_regclass('trunkline.home') is null then
     -- A copy of each queue's row, in the shard that holds its messages. `id` is that of the part.
-    create table trunkline.home (like trunkline.queue, primary key (id));
+    create table trunkline.home (like trunkline.queue including defaults, primary key (id));
     create index home_name on trunkline.home (name);
 
     -- A call that writes is an insert here, so that Citus treats it as a write: it waits for a
@@ -50,6 +50,7 @@ language plpgsql as $$
 declare
     t record;
     command text;
+    crowded text;
 begin
     perform trunkline._ensure_store(1);
     for t in
@@ -82,6 +83,14 @@ begin
         end if;
         perform truncate_local_data_after_distributing_table(t.id);
     end loop;
+    -- Only after a restore. A shard finds a part by its queue's name, and so can hold just one.
+    select q.name into crowded from trunkline.part p join trunkline.queue q on q.id = p.queue_id
+    group by q.name, trunkline._shard(p.id) having count(*) > 1;
+    if found then
+        raise exception using errcode = 'TL006', message = format(
+            'Two parts of the spread queue %s would share a shard. Set citus.shard_count as it was '
+            'where the dump was taken, or higher if shards had been split.', to_json(crowded));
+    end if;
     perform citus_add_local_table_to_metadata('trunkline.two_phase') where not exists (
         select from pg_dist_partition p where p.logicalrelid = 'trunkline.two_phase'::regclass);
 end $$;
