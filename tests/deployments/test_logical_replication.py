@@ -1,4 +1,4 @@
-"""A move to another server, by the steps in docs/moving.md."""
+"""A move to another server, by the steps in docs/backups.md."""
 
 import asyncio
 import itertools
