@@ -1,5 +1,6 @@
 """A dump of a distributed installation, by the steps in docs/backups.md."""
 
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
@@ -49,3 +50,18 @@ def test_a_restored_dump_is_distributed_by_an_install(
             sql.client.ack_batch(messages)
     assert sorted(received, key=lambda n: n % 8) == sorted(range(24), key=lambda n: n % 8)
     carry_on(target)
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_skipping_ids_waits_for_senders_and_outlasts_a_move(spread, sql, connect, shards):
+    if spread:
+        sql.run("select trunkline.spread_queue('q', 2)")
+    sender, skipper = connect().begin(), connect()
+    sender.client.send("q", 1)
+    with ThreadPoolExecutor() as pool:
+        skipping = pool.submit(skipper.value, "select trunkline.skip_ids('q', 100000)")
+        sql.wait_until_blocked(skipper)
+        sender.commit()
+    assert skipping.result() > 100000
+    shards.move_queue("q")
+    assert min(sql.client.send("q", n, key=str(n)) for n in range(8)) >= skipping.result()

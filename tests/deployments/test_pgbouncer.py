@@ -22,10 +22,9 @@ from tests.support import Sql, ids
 from trunkline import AsyncClient, Client, Worker
 
 POOL_SIZE = 3
-# The doctor has to listen, to find out whether that works.
 LEFT_BEHIND = """
     select name from pg_prepared_statements
-    union all select c from pg_listening_channels() c where not starts_with(c, 'trunkline_doctor')
+    union all select c from pg_listening_channels() c
     union all select name from pg_settings
         where source = 'session' and setting <> reset_val and name <> all(%s)
     union all select 'a lock' from pg_locks where pid = pg_backend_pid() and locktype = 'advisory'

@@ -29,7 +29,7 @@ script := trunkline._generate($shard${shard}$shard$);
 perform trunkline._publish_functions(n.oid) from pg_namespace n
 where n.nspname = 'trunkline'
    or (n.nspname = 'pgmq' and to_regproc('pgmq._trunkline_queue') is not null);
-perform trunkline._mark_distributed();
+perform trunkline._unmark_functions();
 perform trunkline._publish_code(script, first or installed < {version});
 perform set_config('client_min_messages', noise, true);
 end;

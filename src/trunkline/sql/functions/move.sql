@@ -34,6 +34,13 @@ begin
     end if;
 end $$;
 
+-- The same, and then locks every table until the commit.
+create or replace function trunkline._stop_for_move(states text[]) returns void
+language sql as $$
+    select trunkline._require_move(states);
+    select trunkline._lock_tables(trunkline._give_up_at());
+$$;
+
 -- The error is a standby's, so that a worker looks for another host and tries again.
 create or replace function trunkline._refuse_write() returns trigger
 language plpgsql as $$
@@ -58,8 +65,7 @@ language plpgsql as $$
 declare
     t record;
 begin
-    perform trunkline._require_move('{none}');
-    perform trunkline._lock_tables(trunkline._give_up_at());
+    perform trunkline._stop_for_move('{none}');
     create sequence trunkline.move_gate;
     perform setval('trunkline.move_gate', 1);
     for t in select r.name from trunkline._relations() r where not r.is_view loop
@@ -108,8 +114,7 @@ language plpgsql as $$
 declare
     unlogged regclass;
 begin
-    perform trunkline._require_move('{source}');
-    perform trunkline._lock_tables(trunkline._give_up_at());
+    perform trunkline._stop_for_move('{source}');
     -- The restart makes setval part of this transaction.
     alter sequence trunkline.move_gate restart;
     perform setval('trunkline.move_gate', 2);
@@ -146,8 +151,7 @@ end $$;
 create or replace function trunkline.cancel_move() returns void
 language plpgsql as $$
 begin
-    perform trunkline._require_move('{source, sealed}');
-    perform trunkline._lock_tables(trunkline._give_up_at());
+    perform trunkline._stop_for_move('{source, sealed}');
     perform trunkline._remove_gates();
     -- Unlike the drop, this reaches the target, which could otherwise finish with old sequences.
     delete from trunkline.move_cargo;
@@ -188,7 +192,7 @@ begin
     if not trunkline._has_arrived() then
         return false;
     end if;
-    perform trunkline._lock_tables(trunkline._give_up_at());
+    perform trunkline._stop_for_move('{target}');
     perform trunkline._remove_gates();
     perform setval(c.relation, c.content::bigint) from trunkline.move_cargo c
     where c.kind = 'sequence';

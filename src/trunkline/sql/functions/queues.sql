@@ -243,6 +243,22 @@ begin
     return purged;
 end $$;
 
+-- Removes all that a dropped queue held.
+create or replace function trunkline._drop_contents(q trunkline.queue) returns void
+language plpgsql as $$
+begin
+    delete from trunkline.message t where t.queue_id in (q.id, -q.id) and t.store = q.store;
+    delete from trunkline.dead_letter t where t.queue_id = q.id;
+    delete from trunkline.archive t where t.queue_id = q.id;
+    delete from trunkline.dedupe t where t.queue_id = q.id;
+    delete from trunkline.admission t where t.queue_id = q.id;
+    delete from trunkline.turn t where t.queue_id = q.id;
+    delete from trunkline.lookout t where t.queue_id = q.id;
+    delete from trunkline.handover t where t.queue_id = q.id;
+    delete from trunkline.lease_watch t where t.queue_id = q.id;
+    delete from trunkline.floor t where t.queue_id = q.id;
+end $$;
+
 -- Removes a queue with its messages, dead letters and archive. Returns false if there was none.
 -- Waits for open transactions that have sent to it, so that none of their messages is left behind.
 create or replace function trunkline.drop_queue(queue text) returns boolean
@@ -259,15 +275,6 @@ begin
         return false;
     end if;
     execute format('drop sequence %s, %s', q.ids, q.bell);
-    delete from trunkline.message t where t.queue_id in (q.id, -q.id) and t.store = q.store;
-    delete from trunkline.dead_letter t where t.queue_id = q.id;
-    delete from trunkline.archive t where t.queue_id = q.id;
-    delete from trunkline.dedupe t where t.queue_id = q.id;
-    delete from trunkline.admission t where t.queue_id = q.id;
-    delete from trunkline.turn t where t.queue_id = q.id;
-    delete from trunkline.lookout t where t.queue_id = q.id;
-    delete from trunkline.handover t where t.queue_id = q.id;
-    delete from trunkline.lease_watch t where t.queue_id = q.id;
-    delete from trunkline.floor t where t.queue_id = q.id;
+    perform trunkline._drop_contents(q);
     return true;
 end $$;

@@ -1,3 +1,7 @@
+-- Moves a queue's sequence on by `count`, and returns the id that comes next.
+create or replace function trunkline._skip(q trunkline.queue, count integer) returns bigint
+language sql as $$ select setval(q.ids, trunkline._next_id(q) - 1 + count) + 1 $$;
+
 -- Passes over the next `count` ids of a queue, and returns the id that comes next. After a restore,
 -- that keeps new messages from taking the ids of lost ones. Waits for the queue's open senders, and
 -- new ones wait until the commit. Like a drawn id, the skip is not undone by a rollback.
@@ -14,5 +18,5 @@ begin
     -- Rates come from the sequence, and would show its jump as a burst of sends.
     update trunkline.reading r set sent = r.sent + count where r.queue_id = q.id;
     update trunkline.sample s set sent = s.sent + count where s.queue_id = q.id;
-    return setval(q.ids, trunkline._next_id(q) - 1 + count) + 1;
+    return trunkline._skip(q, count);
 end $$;

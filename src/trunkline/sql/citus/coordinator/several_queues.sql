@@ -73,16 +73,5 @@ begin
     perform trunkline._send_passages(q, page);
 end $$;
 
-create or replace function trunkline.skip_ids(queue text, count integer) returns bigint
-language plpgsql as $$
-declare
-    q trunkline.queue := trunkline._queue(queue);
-begin
-    if count is null or count < 1 then
-        perform trunkline._refuse('count', '1 or more', count::text);
-    end if;
-    perform trunkline._stop_writers(q);
-    update trunkline.reading r set sent = r.sent + count where r.queue_id = q.id;
-    update trunkline.sample s set sent = s.sent + count where s.queue_id = q.id;
-    return (select min(n) from trunkline._part_skip(q, count) n);
-end $$;
+create or replace function trunkline._skip(q trunkline.queue, count integer) returns bigint
+language sql as $$ select min(n) from trunkline._part_skip(q, count) n $$;

@@ -19,19 +19,6 @@ end $$;
 create or replace function trunkline._add_witness(q trunkline.queue, id bigint) returns void
 language plpgsql as $$ begin end $$;
 
--- _follow_queue removes what the shards hold.
-create or replace function trunkline.drop_queue(queue text) returns boolean
-language plpgsql as $$
-declare
-    q trunkline.queue;
-begin
-    if queue is null then
-        perform trunkline._refuse('queue', 'a name', null);
-    end if;
-    perform trunkline._require_owner();
-    delete from trunkline.queue t where t.name = drop_queue.queue collate "C" returning * into q;
-    if found then
-        execute format('drop sequence %s, %s', q.ids, q.bell);
-    end if;
-    return q.id is not null;
-end $$;
+-- _follow_queue has removed what the shards held.
+create or replace function trunkline._drop_contents(q trunkline.queue) returns void
+language plpgsql as $$ begin end $$;
