@@ -1,4 +1,8 @@
-"""Upgrading a distributed installation to a made-up next release."""
+"""Upgrading a distributed installation: from each release, and to a made-up next one."""
+
+import re
+
+import pytest
 
 from tests.deployments import test_upgrades as one_server
 from tests.deployments.states import carry_on, catalog, contents, fill
@@ -14,17 +18,31 @@ DISTRIBUTED = """
 """
 
 
+def with_citus(script):
+    """The script as `--citus` would have printed it. Releases are frozen without that option."""
+    changed, count = re.subn(r"if .* then(?=\n-- Runs the engine on Citus)", "if true then", script)
+    assert count == 1
+    return changed
+
+
+@pytest.mark.parametrize(
+    "release", [*one_server.RELEASES, None], ids=lambda file: file and file.stem
+)
 def test_an_upgrade_keeps_every_message_and_equals_a_fresh_install(
-    following, cluster, new_database
+    release, following, cluster, new_database
 ):
+    today = schema.install_sql(pgmq=True, mq=True)
+    old, new = (
+        (release.read_text("utf-8"), today) if release else (today, following.script_with_facades)
+    )
     upgraded, fresh = new_database(installed=False), new_database(installed=False)
-    fill(upgraded, schema.install_sql(pgmq=True, mq=True, citus=True))
-    fill(fresh, following.command("install", "--print", "--pgmq", "--mq", "--citus").stdout)
+    fill(upgraded, with_citus(old))
+    fill(fresh, with_citus(new))
     before = contents(upgraded)
     with Sql(upgraded) as sql, Sql(fresh) as other:
-        sql.run(following.script)
+        sql.run(new)
         assert sql.column(DISTRIBUTED) == other.column(DISTRIBUTED)
-        assert "tally" in sql.column(DISTRIBUTED)
+        assert release or "tally" in sql.column(DISTRIBUTED)
     assert contents(upgraded) == before
     assert catalog(cluster, upgraded) == catalog(cluster, fresh)
     carry_on(upgraded)
