@@ -1,6 +1,7 @@
 """The plumbing that every command shares."""
 
 import os
+import re
 import sys
 from importlib.metadata import version
 
@@ -8,16 +9,27 @@ import pytest
 
 from tests.cli.commands import refusal, trunkline
 from trunkline import InvalidArgument
-from trunkline.cli import common
+from trunkline.cli import COMMANDS, common
 from trunkline.schema import SCHEMA_VERSION
 
 
+def run_and_list_modules(*arguments):
+    result = trunkline(*arguments, env={"PYTHONVERBOSE": "1"})
+    assert result.returncode == 0
+    return result.stdout, set(re.findall(r"^import '(.+?)'", result.stderr, re.MULTILINE))
+
+
 def test_help_loads_nothing_heavy():
-    result = trunkline("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "dev" in result.stdout
+    printed, loaded = run_and_list_modules("--help")
+    assert all(f"\n  {name} " in printed for name in COMMANDS)
     assert "typer" in loaded
     assert not loaded & {"asyncio", "msgspec", "psycopg", "rattler", "rich"}
+
+
+def test_a_command_loads_only_what_it_needs(dsn):
+    _, loaded = run_and_list_modules("top", "--json", "--dsn", dsn)
+    assert "trunkline.cli.top" in loaded
+    assert not loaded & {"rich", "trunkline.cli.queues", "trunkline.worker"}
 
 
 def test_the_version_needs_no_database():

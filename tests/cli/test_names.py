@@ -2,7 +2,7 @@
 
 from typer.main import get_command
 
-from trunkline.cli import app
+from trunkline.cli import build_app
 
 FILES = "file format encoding"
 # A command's function, the arguments that it has no use for, and the options that are its own.
@@ -42,7 +42,7 @@ ARGUMENTS = """
 
 
 def names(path):
-    command = get_command(app)
+    command = get_command(build_app(path.split()[:1]))
     for word in path.split():
         command = command.commands[word]
     return {

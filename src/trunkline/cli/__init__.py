@@ -1,43 +1,45 @@
 """The `trunkline` command.
 
-Each command group has a module, which imports psycopg, Rich and the rest of Trunkline inside its
-functions, so that `--help` stays quick.
+Only the module of the command that was asked for is loaded. Each imports psycopg, Rich and the rest
+of Trunkline inside its functions, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from trunkline.cli import (
-    archive,
-    common,
-    dead,
-    demo,
-    dev,
-    doctor,
-    import_pgmq,
-    install,
-    messages,
-    queues,
-    receive,
-    schedules,
-    send,
-    serve,
-    sqs,
-    top,
-    topics,
-    upkeep,
-    worker,
-)
+from trunkline.cli import common
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+# Each command's function, or its group's `app`, in the order of `--help`.
+COMMANDS = {
+    "demo": "demo.demo",
+    "dev": "dev.dev",
+    "install": "install.install",
+    "sqs": "sqs.sqs",
+    "worker": "worker.worker",
+    "serve": "serve.serve",
+    "send": "send.send",
+    "receive": "receive.receive",
+    "peek": "messages.peek",
+    "explain": "messages.explain",
+    "cancel": "messages.cancel",
+    "archived": "archive.archived",
+    "replay": "archive.replay",
+    "upkeep": "upkeep.upkeep",
+    "workers": "upkeep.workers",
+    "top": "top.top",
+    "doctor": "doctor.doctor",
+    "import-pgmq": "import_pgmq.import_pgmq",
+    "queue": "queues.app",
+    "dead": "dead.app",
+    "topic": "topics.app",
+    "schedule": "schedules.app",
+}
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,8 +52,7 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
-def trunkline(
+def _trunkline(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
@@ -59,34 +60,32 @@ def trunkline(
     """A message queue that lives inside PostgreSQL."""
 
 
-app.command()(demo.demo)
-app.command()(dev.dev)
-app.command()(install.install)
-app.command()(sqs.sqs)
-app.command()(worker.worker)
-app.command()(serve.serve)
-app.command("send")(send.send)
-app.command()(receive.receive)
-app.command()(messages.peek)
-app.command()(messages.explain)
-app.command()(messages.cancel)
-app.command()(archive.archived)
-app.command()(archive.replay)
-app.command()(upkeep.upkeep)
-app.command()(upkeep.workers)
-app.command()(top.top)
-app.command()(doctor.doctor)
-app.command()(import_pgmq.import_pgmq)
-app.add_typer(queues.app, name="queue")
-app.add_typer(dead.app, name="dead")
-app.add_typer(topics.app, name="topic")
-app.add_typer(schedules.app, name="schedule")
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_trunkline,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        module, attribute = COMMANDS[name].split(".")
+        command = getattr(import_module(f"trunkline.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def main() -> None:
     """Run the command line. A failure that the user can mend is one line and exit code 1."""
+    asked = COMMANDS.keys() & sys.argv[1:2]
+    if "worker" not in asked:  # a user's objects may need their finalizers
+        atexit.register(gc.freeze)  # Python's last collections are an eighth of a short command
     try:
-        app(prog_name="trunkline")
+        build_app(asked or COMMANDS)(prog_name="trunkline")
     except Exception as error:
         if not common.is_expected(error):
             raise

@@ -38,8 +38,6 @@ def top(
     dsn: Dsn = None,
 ) -> None:
     """Watch every queue's depth, age and rates, until Ctrl-C."""
-    from rich.console import Console
-
     pause = 2.0 if interval is None else interval.total_seconds()
     if not 0.1 <= pause <= 86400:
         raise typer.BadParameter("--interval must be from 100ms to 1d.")
@@ -48,11 +46,17 @@ def top(
         if as_json:
             parts = {"queues": view.queues, "vacuum_holders": view.holders}
             output.print_json({name: output.plain(part) for name, part in parts.items()})
-        elif once or not output.on_terminal() or Console().is_dumb_terminal:
+        elif once or not _can_redraw():
             output.show(view.frame(len(view.queues)))
         else:
             with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
                 _watch(view, pause)
+
+
+def _can_redraw() -> bool:
+    from rich.console import Console
+
+    return output.on_terminal() and not Console().is_dumb_terminal
 
 
 def _watch(view: "_View", pause: float) -> None:
