@@ -18,9 +18,10 @@ from trunkline.humanize import count
 if TYPE_CHECKING:
     from trunkline import Client, Message
 
-_BATCH = 250
+_PIPE_BATCHES = (1, 250)  # the first size, and the largest
+_FILE_BATCHES = (250, 4000)
 _BATCH_BYTES = 16 << 20
-_QUICK = 0.5  # seconds for a pipe's reader to take a batch, under which the next is larger
+_QUICK = 0.5  # seconds to deliver a batch, under which the next is larger
 _FOLLOW_WAIT = timedelta(minutes=1)
 
 
@@ -67,7 +68,8 @@ def receive(
     bar = output.progress("Receiving", limit, hidden=most == 1 or output.on_terminal())
     watching = watching_stdout() if ack else nullcontext()
     with connect(dsn) as client, bar as advance, watching as await_reader:
-        size = most if not ack else 1 if await_reader else _BATCH
+        first, largest = _PIPE_BATCHES if await_reader else _FILE_BATCHES
+        size = first if ack else most
         while received < most:
             messages: list[Message[Any]] = client.receive(
                 queue,
@@ -83,9 +85,9 @@ def receive(
                 break
             started = monotonic()
             _deliver(client, messages, await_reader, ack=ack, as_json=as_json)
-            if await_reader:  # a slow reader must not sit on leases that it has yet to reach
-                quick = monotonic() - started < _QUICK
-                size = min(2 * len(messages) or size, _BATCH) if quick else 1
+            # A slow reader must not sit on leases that it has yet to reach.
+            quick = monotonic() - started < _QUICK
+            size = min(max(2 * len(messages), first), largest) if quick else first
             received += len(messages)
             advance(received, count(received, "message"))
             if not ack:
