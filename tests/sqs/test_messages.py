@@ -4,11 +4,12 @@ import hashlib
 import json
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.sqs.endpoint import Queue, fails, finish
-from tests.support import wait_for
+from tests.support import Sql, wait_for
 
 MEBIBYTE = 1024 * 1024
 
@@ -238,6 +239,20 @@ def test_settling_in_batches(queue):
     reply = queue.delete_message_batch(Entries=entries("ReceiptHandle", chosen))
     assert outcomes(reply) == [None, "ReceiptHandleIsInvalid", None, None]
     assert queue.counts() == (0, 3, 0)
+
+
+def test_a_change_that_loses_a_race_fails_for_that_entry_alone(queue, db, sqs_dsn):
+    queue.send_message_batch(Entries=entries("MessageBody", "abc"))
+    handles = [message["ReceiptHandle"] for message in queue.receive(VisibilityTimeout=600)]
+    batch = entries("ReceiptHandle", reversed(handles), VisibilityTimeout=0)
+    blocked = "select count(*) from pg_stat_activity where %s = any(pg_blocking_pids(pid))"
+    with ThreadPoolExecutor() as pool, Sql(sqs_dsn) as rival:
+        assert rival.begin().client.cancel(queue.name, 1)
+        changing = pool.submit(queue.change_message_visibility_batch, Entries=batch)
+        wait_for(lambda: db.value(blocked, rival.pid))
+        rival.commit()
+    assert outcomes(changing.result()) == [None, None, "AWS.SimpleQueueService.MessageNotInflight"]
+    assert queue.bodies() == ["b", "c"]
 
 
 def test_a_message_is_received_any_number_of_times(queue):

@@ -108,8 +108,8 @@ declare
 begin
     if created then
         perform trunkline.configure_queue(queue, max_attempts => null);
-        perform trunkline._sqs_configure(q, request -> 'attributes');
-        perform trunkline._sqs_tag(q, request -> 'tags');
+        perform trunkline._sqs_configure(q, request -> 'attributes') where request -> 'attributes' <> '{}';
+        perform trunkline._sqs_tag(q, request -> 'tags') where request -> 'tags' <> '{}';
     else
         perform trunkline._sqs_refuse('QueueNameExists', format(
             'A queue already exists with the same name and a different value for attribute %s.', a.key))

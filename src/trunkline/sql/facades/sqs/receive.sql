@@ -119,7 +119,8 @@ begin
     return faults;
 end $$;
 
--- Makes each lease end after its entry's timeout, and returns the faults likewise.
+-- Makes each lease end after its entry's timeout, and returns the faults likewise. Locks by id, so
+-- only neighbours with one timeout share a call.
 create or replace function trunkline._sqs_change(q trunkline.queue, entries jsonb) returns json
 language plpgsql as $$
 declare
@@ -128,9 +129,14 @@ declare
     entry record;
     fault text;
     faults jsonb := '{}';
+    positions bigint[];
+    ids bigint[];
+    receipts bigint[];
+    extended bigint[];
 begin
     for entry in
-        select h.*, m.leased_until from trunkline._sqs_handles(seal_key, entries) h
+        select h.*, m.leased_until, lead(h.timeout) over (order by h.id, h.n) as next_timeout
+        from trunkline._sqs_handles(seal_key, entries) h
         left join lateral trunkline._message(q, h.id) m on m.receipt = h.receipt
         order by h.id, h.n
     loop
@@ -138,11 +144,25 @@ begin
             when not entry.genuine then 'forged'
             when entry.leased_until > at is not true then 'not in flight'
             when at + entry.timeout > trunkline._received_at(entry.receipt) + interval '12 hours'
-                then 'too long'
-            when not trunkline.extend(q.name, entry.id, entry.receipt, entry.timeout) then 'not in flight' end;
-        if fault is not null then
+                then 'too long' end;
+        if fault is null then
+            positions := positions || entry.n;
+            ids := ids || entry.id;
+            receipts := receipts || entry.receipt;
+        else
             faults := faults || jsonb_build_object(entry.n, fault);
         end if;
+        continue when ids is null or entry.next_timeout = entry.timeout;
+
+        extended := array(select trunkline.extend_batch(q.name, ids, receipts, entry.timeout));
+        for i in 1..cardinality(ids) loop
+            if ids[i] <> all(extended) then
+                faults := faults || jsonb_build_object(positions[i], 'not in flight');
+            end if;
+        end loop;
+        positions := null;
+        ids := null;
+        receipts := null;
     end loop;
     return faults;
 end $$;
