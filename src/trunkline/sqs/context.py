@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from trunkline.sqs.database import Database, Role
-from trunkline.sqs.errors import SqsError, invalid
+from trunkline.sqs.errors import invalid, no_such_queue
 from trunkline.sqs.waiting import Waiting
 
 ACCOUNT = "000000000000"
@@ -42,7 +42,7 @@ def is_fifo(queue: str) -> bool:
 def existing(name: str) -> str:
     """The name, if some queue could have it."""
     if not _NAME.fullmatch(name):
-        raise SqsError("QueueDoesNotExist", "The specified queue does not exist.")
+        raise no_such_queue()
     return name
 
 

@@ -51,6 +51,10 @@ def missing(parameter: str) -> SqsError:
     return SqsError("MissingParameter", f"The request must contain the parameter {parameter}.")
 
 
+def no_such_queue() -> SqsError:
+    return SqsError("QueueDoesNotExist", "The specified queue does not exist.")
+
+
 def check_range(parameter: str, value: int | None, low: int, high: int) -> None:
     if value is not None and not low <= value <= high:
         raise invalid(f"{parameter} must be from {low} to {high}.")
