@@ -1,6 +1,8 @@
 """Calls of the engine's functions: their SQL, their arguments and their result columns."""
 
+import os
 import re
+import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache
@@ -190,6 +192,11 @@ def name_of(queue: Queue[Any] | str) -> str:
     if isinstance(queue, Queue):
         return queue.name
     raise InvalidArgument(f"queue must be a Queue or a name, got {type(queue).__name__}")
+
+
+def process_name() -> str:
+    """This process, as `explain` and `list_workers` show it."""
+    return f"{socket.gethostname()[:20]}:{os.getpid()}"
 
 
 def codec_of(queue: Queue[Any] | str) -> Codec:

@@ -52,8 +52,7 @@ def receive(
     dsn: Dsn = None,
 ) -> None:
     """Lease messages and print their bodies, one to a line."""
-    import socket
-
+    from trunkline.calls import process_name
     from trunkline.cli.pipes import watching_stdout
 
     if (everything or follow) and not ack:  # it would meet them again, until they were dead letters
@@ -61,7 +60,7 @@ def receive(
             "--all and --follow need --ack, which removes what is printed. To look, use `peek`."
         )
     most = limit or (sys.maxsize if everything or follow else 1)
-    consumer = f"{socket.gethostname()}:{os.getpid()}"
+    consumer = process_name()
     received = 0
     output.write(b"")  # a closed output fails before any message is taken
     # On a terminal, the messages themselves show the progress.

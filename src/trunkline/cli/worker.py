@@ -42,7 +42,7 @@ def worker(
         str, typer.Option(metavar="HOST", help="The address of the health check.")
     ] = "127.0.0.1",
     until_empty: Annotated[
-        bool, typer.Option("--until-empty", help="Exit once no message is available.")
+        bool, typer.Option("--until-empty", help="Exit once no message is ready.")
     ] = False,
 ) -> None:
     """Run a Worker's handlers until Ctrl-C or SIGTERM."""

@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from inspect import isawaitable
 from ipaddress import ip_address
@@ -15,10 +14,10 @@ from starlette.websockets import WebSocketClose
 
 from trunkline.dashboard.guesses import Guesses
 from trunkline.errors import InvalidArgument
+from trunkline.serving.address import host_name
 
 Authorize = Callable[[Request], bool | Awaitable[bool]]
 
-_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]+)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -106,8 +105,7 @@ class Guard:
 
     def _knows(self, host: str) -> bool:
         """Another site can point its own name at this server, but it cannot own an address."""
-        match = _HOST.fullmatch(host.lower())
-        name = (match[1] or match[2]) if match else ""
+        name = host_name(host.lower()) or ""
         try:
             ip_address(name)
         except ValueError:

@@ -1,8 +1,6 @@
 """A backend for Django's Tasks framework: `django.tasks`, or on Django 5.2 `django_tasks`."""
 
 import logging
-import os
-import socket
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -18,6 +16,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 from django.utils.module_loading import autodiscover_modules
 
+from trunkline.calls import process_name
 from trunkline.client import Client
 from trunkline.launching.logs import escape_traceback
 from trunkline.models import Message, Queue
@@ -152,7 +151,7 @@ class TrunklineBackend(BaseTaskBackend):
             started_at=now,
             last_attempted_at=now,
             # Django counts attempts by this list. Who made the earlier ones is not recorded.
-            worker_ids=[""] * (message.attempt - 1) + [f"{socket.gethostname()}:{os.getpid()}"],
+            worker_ids=[""] * (message.attempt - 1) + [process_name()],
         )
         signals.task_started.send(type(self), task_result=result)
         context: list[Any] = [base.TaskContext(task_result=result)] if task.takes_context else []

@@ -1,11 +1,20 @@
 """Where a server listens, and whether it speaks TLS there."""
 
+import re
 import socket
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
 from trunkline.errors import InvalidArgument
+
+_HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]{1,45})\]|([\w.-]{1,255}))(?::\d{1,5})?", re.ASCII)
+
+
+def host_name(header: str) -> str | None:
+    """The name or address in a Host header, or None if it is malformed."""
+    found = _HOST.fullmatch(header)
+    return (found[1] or found[2]) if found else None
 
 
 def is_loopback(host: str) -> bool:

@@ -1,7 +1,6 @@
 """The ASGI application: reads a request within bounds, checks who sent it, and answers."""
 
 import logging
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import Any
@@ -9,7 +8,7 @@ from uuid import uuid4
 
 import msgspec
 
-from trunkline.serving.address import is_loopback
+from trunkline.serving.address import host_name, is_loopback
 from trunkline.sqs import actions, query
 from trunkline.sqs.context import Context, Result
 from trunkline.sqs.database import Database
@@ -30,7 +29,6 @@ logger = logging.getLogger("trunkline.sqs")
 _LONGEST_SEND = 6 * LARGEST + 65536
 _LONGEST_FORM = 4 * LARGEST + 65536
 _LONGEST_OTHER = 256 * 1024
-_HOST = re.compile(r"(?:([\w.-]+)|\[([0-9A-Fa-f:.]+)\])(?::\d+)?", re.ASCII)
 _JSON = (b"content-type", b"application/x-amz-json-1.0")
 _XML = (b"content-type", b"text/xml; charset=utf-8")
 
@@ -108,12 +106,12 @@ class App:
         await send({"type": "http.response.body", "body": body})
 
     def _origin(self, scope: Any, headers: dict[str, str]) -> str:
-        if not (host := _HOST.fullmatch(headers.get("host", "")[:300])):
+        if not (host := host_name(headers.get("host", ""))):
             raise SqsError("InvalidAddress", "The Host header is missing or malformed.")
         if self._keys is None:
-            _refuse_browsers(scope["method"], host[1] or host[2], headers)
+            _refuse_browsers(scope["method"], host, headers)
         scheme = "https" if headers.get("x-forwarded-proto") == "https" else scope["scheme"]
-        return f"{scheme}://{host[0]}"
+        return f"{scheme}://{headers['host']}"
 
     async def _answer(
         self, scope: Any, headers: dict[str, str], receive: Receive, as_json: bool

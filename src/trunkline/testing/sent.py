@@ -7,6 +7,7 @@ from typing import Any, Generic, TypedDict, TypeVar
 
 from trunkline import calls
 from trunkline.codec import UNTYPED
+from trunkline.humanize import count
 from trunkline.models import Duration
 
 T = TypeVar("T")
@@ -86,7 +87,7 @@ def report(queue: str, times: int, wanted: Mapping[str, Any], sent: Sequence[Sen
     found = sum(not unlike for _, unlike in compared)
     conditions = ", ".join(f"{name}={_show(value)}" for name, value in wanted.items())
     lines = [
-        f"Expected {times} message{'s' * (times != 1)} on {queue!r}"
+        f"Expected {count(times, 'message')} on {queue!r}"
         f"{conditions and f' with {conditions}'}, found {found}."
     ]
     for message, unlike in compared[:_MOST_SHOWN]:

@@ -38,7 +38,7 @@ class Command(BaseCommand):
         add("--reload", action="store_true", help="Restart when a .py file changes.")
         add("--health-port", type=int, help="Serve a health check over HTTP.")
         add("--health-host", default="127.0.0.1", help="The address of the health check.")
-        add("--until-empty", action="store_true", help="Exit once no message is available.")
+        add("--until-empty", action="store_true", help="Exit once no message is ready.")
 
     def handle(self, *_: Any, **options: Any) -> None:
         _log_to_stderr(options["verbosity"])
