@@ -3,11 +3,14 @@
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 from urllib.parse import urlsplit
 
 import psycopg
@@ -26,6 +29,19 @@ _numbers = itertools.count(1)
 
 def pytest_addoption(parser):
     parser.addoption("--citus", action="store_true", help=f"run on the cluster in {citus.VARIABLE}")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def unchanged_environment():
+    """Django sets TZ, for one, and a server that starts later would take that for its own."""
+    with mock.patch.dict(os.environ):
+        yield
+    time.tzset()
 
 
 def pytest_collection_modifyitems(config, items):
