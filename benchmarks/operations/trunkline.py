@@ -198,6 +198,7 @@ _add_on_queue("stats", Bare.COUNT, waiting)
 _add("overview", Bare.COUNT, _ON, given=waiting)
 _add("upkeep", Bare.UPDATE, "", lambda c, _: c.upkeep())
 _add("heartbeat", Bare.UPDATE, f"'worker', array[{_ON}], array[8]")
+_add("sign_off", Bare.DELETE, f"'worker', array[{_ON}]")
 
 _add_on_queue("create_queue", Bare.INSERT, dropped)
 _add("configure_queue", Bare.UPDATE, f"{_ON}, '60 s'", lambda c, _: c.configure_queue(Q, lease=60))

@@ -102,7 +102,7 @@ async def measure(contender: Contender, scale: float) -> Figures:
     def command(name: str, arguments: str) -> list[str]:
         return ["-m", "trunkline", *name.split(), "--dsn", contender.dsn, *shlex.split(arguments)]
 
-    figures = await _bulk(command("send", f"{Q} --file"), command("receive", f"{Q} --all"), scale)
+    figures = await _bulk(command("send", f"{Q} --file"), command("receive", f"{Q} --all --ack"), scale)
     async with AsyncClient(contender.dsn) as client:
         for name, (arguments, operation) in COMMANDS.items():
 

@@ -42,8 +42,7 @@ _TYPES = {
     name: kind
     for kind, names in {
         "text": "queue key dedupe error error_contains consumer dead_letter_queue storage topic "
-        "role rights "
-        "pattern target name cron time_zone missed",
+        "role rights worker pattern target name cron time_zone missed",
         "boolean": "replace archive dead_letters_block_key interleave exact skip_locked",
         "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count "
         "max_bytes",

@@ -3,8 +3,7 @@
 import asyncio
 import os
 import socket
-from contextlib import AsyncExitStack
-from itertools import count
+from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any
 
@@ -12,6 +11,7 @@ import psycopg
 
 from trunkline import calls
 from trunkline.async_client import AsyncClient
+from trunkline.errors import TrunklineError
 from trunkline.worker.connections_async import AsyncConnections
 from trunkline.worker.consumer import Consumer, Services
 from trunkline.worker.deadlines import Deadlines
@@ -30,9 +30,10 @@ from trunkline.worker.wakeups import Wakeups
 Tasks = list[asyncio.Task[Any]]
 
 _UPKEEP_EVERY = 5.0
-_OPTIONS_EVERY = 6  # rounds of upkeep
+_HEARTBEAT_EVERY = 5.0  # trunkline._alive allows 20 seconds
 _LAST_WORDS = 1.5  # seconds after the grace time, to release what was cancelled
 _MOMENT = 0.1
+_SIGN_OFF = 1.0  # seconds that the database has to hear that the worker is gone
 
 
 class Run:
@@ -47,6 +48,7 @@ class Run:
         self._starting: asyncio.Timeout | None = None
         self._changed = asyncio.Event()
         self._isolation = Isolation()
+        self._name = f"{socket.gethostname()[:20]}:{os.getpid()}"
 
     def stop(self) -> None:
         """Any thread may call it."""
@@ -106,7 +108,7 @@ class Run:
         alerts = [self._hooks.decorated(hook) for hook in self._hooks.dead_letter]
         self._reports = Reports(self._client, queues, alerts)
         services = Services(
-            f"{socket.gethostname()[:20]}:{os.getpid()}",
+            self._name,
             self._connections,
             leases,
             transactions,
@@ -147,6 +149,7 @@ class Run:
             self._wakeups.listen(),
             self._wakeups.poll(),
             self._keep_up(),
+            self._beat(),
         ]
         if until_empty:
             helpers.append(self._until_empty())
@@ -158,6 +161,8 @@ class Run:
             for task in helping:
                 task.cancel()
             await self._wind_down(working)
+            helping.append(signing_off := asyncio.create_task(self._sign_off()))
+            await asyncio.wait([signing_off], timeout=_SIGN_OFF)
         finally:
             await self._end(working + helping)
         for task in working + helping:
@@ -181,6 +186,12 @@ class Run:
             while running and monotonic() < deadline and any(c.settling for c in self._consumers):
                 _, running = await asyncio.wait(running, timeout=_MOMENT)
 
+    async def _sign_off(self) -> None:
+        """If this fails, the worker is listed until its last heartbeat is old."""
+        queues = [consumer.queue for consumer in self._consumers]
+        with suppress(psycopg.Error, TrunklineError):
+            await self._client._value("sign_off", worker=self._name, queues=queues)
+
     async def _end(self, tasks: Tasks) -> None:
         """A cancelled call asks the server to cancel too, and on a silent network that waits.
 
@@ -195,15 +206,22 @@ class Run:
 
     async def _keep_up(self) -> None:
         """Delivery does not depend on upkeep, so its failure does not stop the worker."""
-        for rounds in count(1):
+        while True:
             try:
                 while any(task.more for task in await self._client.upkeep()):
                     await asyncio.sleep(0.05)
-                if rounds % _OPTIONS_EVERY == 0:
-                    await read_options(self._connections, self._consumers)
             except psycopg.Error as error:
                 logger.warning("Upkeep failed: %r", error)
             await asyncio.sleep(_UPKEEP_EVERY)
+
+    async def _beat(self) -> None:
+        """Apart from upkeep, a long run of which would make the worker look dead."""
+        while True:
+            await asyncio.sleep(_HEARTBEAT_EVERY)
+            try:
+                await read_options(self._connections, self._consumers)
+            except psycopg.Error as error:
+                logger.warning("A heartbeat failed: %r", error)
 
     async def _until_empty(self) -> None:
         """Return once nothing is held or available. One handler may feed another's queue."""

@@ -1,4 +1,5 @@
--- What an operator looks at. Only heartbeat and redrive_cause write, so the rest work on a standby.
+-- What an operator looks at. Only heartbeat, sign_off and redrive_cause write, so the rest work
+-- on a standby.
 
 -- Returns whether a worker that was last seen then counts as running. It beats every 5 seconds.
 create or replace function trunkline._alive(seen_at timestamptz, at timestamptz) returns boolean
@@ -99,6 +100,20 @@ begin
     set concurrency = excluded.concurrency, seen_at = now,
         started_at = case when trunkline._alive(w.seen_at, now) then w.started_at else now end;
     return query select unnest(queues);
+end $$;
+
+-- Forgets that a worker handles these queues. Locks its rows in the order that heartbeat does.
+create or replace function trunkline.sign_off(worker text, queues text[]) returns void
+language plpgsql as $$
+declare
+    handled integer;
+begin
+    perform trunkline._length('queues', queues);
+    for handled in
+        select q.id from unnest(queues) n, trunkline._queue(n, 'consume') q order by q.id
+    loop
+        delete from trunkline.worker w where w.queue_id = handled and w.name = worker collate "C";
+    end loop;
 end $$;
 
 -- Returns a row for each worker and queue that it has named in the last five minutes.

@@ -1,0 +1,18 @@
+"""How a worker shows in `list_workers`."""
+
+from tests.support import wait_for
+from trunkline.worker import run
+
+
+def test_a_worker_beats_until_it_stops_and_is_then_gone(app, start, sql, monkeypatch):
+    monkeypatch.setattr(run, "_HEARTBEAT_EVERY", 0.01)
+    monkeypatch.setattr(run, "_SIGN_OFF", 20)
+    sql.run("select trunkline.heartbeat('another', '{q}', '{1}')")
+    app.handler("q")(lambda message: None)
+    running = start(app)
+    wait_for(
+        lambda: sql.column("select 1 from trunkline.list_workers() where seen_at > started_at")
+    )
+    app.stop()
+    running.result(timeout=20)
+    assert sql.column("select name from trunkline.list_workers()") == ["another"]
