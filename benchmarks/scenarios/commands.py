@@ -1,6 +1,7 @@
 """Each command, from its start to its exit."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -72,10 +73,13 @@ with psycopg.connect(sys.argv[1]) as conn:
 
 
 async def _python(arguments: list[str]) -> bytes:
-    """Its output goes to a file, since `receive` hands a pipe one line at a time."""
+    """Its output goes to a file. It may cache bytecode, as an installed package has."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     with TemporaryFile() as output:
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, input=b"", stdout=output, stderr=subprocess.PIPE)
+        done = subprocess.run(
+            command, input=b"", stdout=output, stderr=subprocess.PIPE, env=environment
+        )
         if done.returncode and "doctor" not in arguments:  # it exits with 1 on a finding
             raise RuntimeError(f"{arguments[2:4]} failed: {done.stderr.decode()}")
         output.seek(0)
@@ -102,7 +106,9 @@ async def measure(contender: Contender, scale: float) -> Figures:
     def command(name: str, arguments: str) -> list[str]:
         return ["-m", "trunkline", *name.split(), "--dsn", contender.dsn, *shlex.split(arguments)]
 
-    figures = await _bulk(command("send", f"{Q} --file"), command("receive", f"{Q} --all --ack"), scale)
+    figures = await _bulk(
+        command("send", f"{Q} --file"), command("receive", f"{Q} --all --ack"), scale
+    )
     async with AsyncClient(contender.dsn) as client:
         for name, (arguments, operation) in COMMANDS.items():
 
