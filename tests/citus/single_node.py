@@ -33,6 +33,7 @@ SKIPPED = {
         "waited_for_a_drop_of_partitions",
         "after_its_partition_was_dropped",
     ],
+    "upkeep alters no distributed table": ["sql/test_vacuum"],
     "no table is unlogged": [
         "has_the_table_that_it_asked_for",
         "unlogged_table_was_emptied",

@@ -38,9 +38,12 @@ begin
     select clock_timestamp() - interval '1 minute' - coalesce(max(h.age), '0') as cutoff,
            coalesce(max(h.xid_age), -1) as xid_age
     into idle from trunkline._holders() h;
-    foreach task in array array['expired messages', 'opened periods', 'trimmed archive',
-                                'dropped periods', 'idle keys', 'forgotten dedupe keys'] loop
+    foreach task in array array[
+        'vacuum thresholds', 'expired messages', 'opened periods', 'trimmed archive',
+        'dropped periods', 'idle keys', 'forgotten dedupe keys'
+    ] loop
         done := case task
+            when 'vacuum thresholds' then trunkline._pace_vacuum(idle.xid_age)
             when 'expired messages' then trunkline._expire_messages(batch)
             when 'opened periods' then trunkline._rotate_archive()
             when 'trimmed archive' then trunkline._trim_archive(batch)

@@ -6,6 +6,9 @@ language sql as $$ select false $$;
 create or replace function trunkline._drop_periods() returns bigint
 language sql as $$ select 0::bigint $$;
 
+create or replace function trunkline._pace_vacuum(xid_age integer) returns bigint
+language sql as $$ select 0::bigint $$;
+
 create or replace function trunkline.begin_move() returns void
 language plpgsql as $$
 begin
