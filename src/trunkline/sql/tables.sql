@@ -103,7 +103,7 @@ create table trunkline.floor (
     held_from bigint,                   -- the lowest express id that one of them has locked
     primary key (queue_id, serial)
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
-        vacuum_truncate = false);
+        vacuum_truncate = false, toast_tuple_target = 8160);  -- Every claim would decompress it.
 
 -- Express leases that the floor has passed: those from first_id to last_id that lapse at `due`.
 create table trunkline.lease_watch (

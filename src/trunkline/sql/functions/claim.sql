@@ -290,13 +290,16 @@ begin
                 where m.store = q.store and m.ctid = any(places)
             ), cardinality(places));
         end if;
-        if f.timed_from < at - interval '10 milliseconds' then
+        if f.timed_from < at - interval '10 milliseconds'
+           and (f.next_sweep <= at or trunkline._volunteers(f, wanted)) then
             perform trunkline._raise_floor(q, f, null);
         end if;
     elsif coalesce(reached, trunkline._next_id(q)) - f.reached
           > greatest(400, 3 * cardinality(places)) or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then
-        perform trunkline._raise_floor(q, f, coalesce(reached, trunkline._next_id(q)));
+        if f.next_sweep <= at or trunkline._volunteers(f, wanted) then
+            perform trunkline._raise_floor(q, f, coalesce(reached, trunkline._next_id(q)));
+        end if;
     end if;
     if oversized and not leased then
         places := (trunkline._fit(q, places, max_bytes, 1)).places;

@@ -22,19 +22,24 @@ language sql as $$
 $$;
 
 -- Returns a floor lowered for each listed transaction that `seen` shows as finished, or that is
--- the caller's own.
+-- the caller's own. The oldest come first, so the first that counts is often as low as any.
 create or replace function trunkline._lowered(inout f trunkline.floor, seen pg_snapshot)
 language plpgsql as $$
+declare
+    xid xid8;
+    i integer := 0;
 begin
-    for i in 1..coalesce(cardinality(f.open_xids), 0) loop
-        if trunkline._is_uncovered(f.open_xids[i], seen) then
-            if f.open_ids[i] < f.express_from then
-                f.express_from := f.open_ids[i];
-                f.reached := least(f.reached, f.express_from);
-            end if;
-            f.timed_from := least(f.timed_from, f.open_dues[i]);
-            f.handovers_from := least(f.handovers_from, f.open_dues[i]);
+    foreach xid in array coalesce(f.open_xids, '{}') loop
+        i := i + 1;
+        continue when not trunkline._is_uncovered(xid, seen);
+        if f.open_ids[i] < f.express_from then
+            f.express_from := f.open_ids[i];
+            f.reached := least(f.reached, f.express_from);
         end if;
+        f.timed_from := least(f.timed_from, f.open_dues[i]);
+        f.handovers_from := least(f.handovers_from, f.open_dues[i]);
+        exit when f.express_from <= all(f.open_ids[i + 1:])
+              and greatest(f.timed_from, f.handovers_from) <= all(f.open_dues[i + 1:]);
     end loop;
 end $$;
 
@@ -192,6 +197,12 @@ begin
              where o.xid::xid = any(holders)
                and (t.holder = o.xid::xid or t.holder <> all(holders))) h;
 end $$;
+
+-- Returns whether a claim that finds the floor too low should be the one to raise it. Its rivals
+-- find the same until it commits, so where there are many, one message in 64 is enough. A try-lock
+-- would let an open transaction hold the floor down.
+create or replace function trunkline._volunteers(f trunkline.floor, wanted integer) returns boolean
+language sql as $$ select coalesce(cardinality(f.open_xids), 0) <= 4 or random() * 64 < wanted $$;
 
 -- Appends a floor row that starts from `f`, and deletes f's own. `reached` is how far the caller
 -- found the express lane drained, if it looked.
