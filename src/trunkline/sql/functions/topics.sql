@@ -92,7 +92,9 @@ declare
 begin
     return query
     select q.name collate "default", b.pattern collate "default", b.created_at
-    from (select * from trunkline.binding where topic is null
+    from (select * from trunkline.binding where topic is null and wanted is null
+          union all
+          select * from trunkline.binding t where topic is null and t.queue_id = wanted
           union all
           select * from trunkline._routes(topic, words) where topic is not null) b
     join trunkline.queue q on q.id = b.queue_id

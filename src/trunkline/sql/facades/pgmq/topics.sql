@@ -82,7 +82,11 @@ $$;
 create or replace function pgmq.list_topic_bindings(queue_name text)
 returns table (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
 language sql stable as $$
-    select * from pgmq.topic_bindings b where b.queue_name = $1 order by b.bound_at desc, b.pattern
+    select b.pattern collate "default", $1, b.created_at, pgmq._regex(b.pattern, b.regex)
+    from trunkline.binding b
+    where b.queue_id = (select q.id from trunkline.queue q
+                        where q.name = $1 collate "C" and trunkline._may(q, 'monitor'))
+    order by 3 desc, 1
 $$;
 
 -- Returns the words of a routing key, or raises.
