@@ -98,7 +98,7 @@ class Trunkline(FeatureContender, HandlerContender):
 
     async def work_in_batches(self, handler: Handler, stop: asyncio.Event) -> None:
         app = Worker(self.dsn)
-        app.batch_handler(QUEUE, max_size=1_000, concurrency=4)(handler)
+        app.batch_handler(QUEUE, max_messages=1_000, concurrency=4)(handler)
         await run_until(stop, app.run(), app.stop)
 
     async def work_typed(self, handler: Handler, stop: asyncio.Event, kind: type) -> None:

@@ -58,7 +58,7 @@ def build(part: Part) -> Worker:
         finally:
             workload.record_end(part.history, [message], done)
 
-    @app.batch_handler(BULK.queue, max_size=200, concurrency=4)
+    @app.batch_handler(BULK.queue, max_messages=200, concurrency=4)
     async def handle_bulk(batch: list[Message[Body]]) -> dict[Message[Body], Exception]:
         start(batch)
         done = []

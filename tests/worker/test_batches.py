@@ -29,7 +29,7 @@ def test_batches_come_in_order_and_within_their_size(batches, client, drain):
         seen.append(ids(batch))
         batch.clear()
 
-    batches(handle, max_size=64)
+    batches(handle, max_messages=64)
     sent = client.send_batch("q", range(3000))
     drain()
     assert [id for batch in seen for id in batch] == sent
@@ -70,7 +70,7 @@ def test_an_error_or_a_result_that_is_unclear_fails_all(app, client, drain, capl
 
 def test_a_batch_waits_to_fill(app, batches, client, start):
     seen = []
-    batches(lambda batch: seen.append(ids(batch)), max_size=3, max_wait=600, concurrency=2)
+    batches(lambda batch: seen.append(ids(batch)), max_messages=3, max_wait=600, concurrency=2)
     running = start(app)
     for count in range(1, 5):
         client.send("q", count)
@@ -106,7 +106,7 @@ def test_one_lost_lease_cancels_the_batch_and_releases_the_rest(app, client, sta
 
 
 @pytest.mark.parametrize(
-    "options", [{"max_size": 0}, {"max_size": 10_001}, {"max_wait": -1}, {"timeout": 0}]
+    "options", [{"max_messages": 0}, {"max_messages": 10_001}, {"max_wait": -1}, {"timeout": 0}]
 )
 def test_bad_settings_are_refused(app, options):
     with pytest.raises(InvalidArgument, match=next(iter(options))):

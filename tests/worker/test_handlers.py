@@ -206,3 +206,14 @@ def test_bad_settings_are_refused():
     ]:
         with pytest.raises(InvalidArgument, match=words):
             call()
+
+
+def test_a_failure_cannot_forge_a_line_in_the_programs_own_log(handler, client, drain, caplog):
+    @handler()
+    def handle(message):
+        raise ValueError(message.body)
+
+    client.send("q", "\x1b[2J\nforged")
+    drain()
+    assert r"ValueError: \x1b[2J" in caplog.text
+    assert "\nforged" not in caplog.text

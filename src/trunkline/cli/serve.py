@@ -30,7 +30,7 @@ def serve(
 
     Off loopback it needs a password, in TRUNKLINE_SERVE_PASSWORD.
     """
-    from trunkline.launching.logs import log_to_stderr
+    from trunkline.logs import log_to_stderr
     from trunkline.serving.address import Address, is_loopback
 
     with listening.needs_extra("serve"):

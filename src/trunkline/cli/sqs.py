@@ -33,7 +33,7 @@ def sqs(
     listen_dsn: ListenDsn = None,
 ) -> None:
     """Serve the Amazon SQS API until Ctrl-C or SIGTERM."""
-    from trunkline.launching.logs import log_to_stderr
+    from trunkline.logs import log_to_stderr
     from trunkline.serving.address import Address, is_loopback
 
     with listening.needs_extra("sqs"):

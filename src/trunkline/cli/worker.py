@@ -46,7 +46,7 @@ def worker(
     ] = False,
 ) -> None:
     """Run a Worker's handlers until Ctrl-C or SIGTERM."""
-    from trunkline.launching.logs import log_to_stderr
+    from trunkline.logs import log_to_stderr
     from trunkline.supervisor import serve
 
     if processes or reload:  # only the children import the program, which may set up logging
@@ -66,8 +66,8 @@ def worker(
 
 
 def _prepare(target: str, dsn: str | None, listen_dsn: str | None) -> "Worker":
-    from trunkline.launching.loading import load_worker
-    from trunkline.launching.logs import log_to_stderr
+    from trunkline.loading import load_worker
+    from trunkline.logs import log_to_stderr
 
     sys.path.insert(0, str(Path.cwd()))
     app = load_worker(target)

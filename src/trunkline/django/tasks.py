@@ -18,7 +18,7 @@ from django.utils.module_loading import autodiscover_modules
 
 from trunkline.calls import process_name
 from trunkline.client import Client
-from trunkline.launching.logs import escape_traceback
+from trunkline.logs import escape_traceback
 from trunkline.models import Message, Queue
 from trunkline.worker import Reject, Retry
 

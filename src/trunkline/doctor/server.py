@@ -4,7 +4,7 @@ import secrets
 
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.drivers import version as handshake
-from trunkline.drivers.psycopg_sync import Session, _meets_pooler
+from trunkline.drivers.psycopg_sync import Session, meets_pooler
 from trunkline.errors import SchemaMismatch, SchemaMissing
 
 REINSTALL = "Run `trunkline install` as the database's owner."
@@ -78,7 +78,7 @@ def _overrides(patient: Patient) -> Findings:
 
 def _obstacle_to_listening(patient: Patient) -> str | None:
     """Send a notification from one connection to another, as a sender does to a consumer."""
-    if _meets_pooler(patient.connection):  # its server connection would go on listening
+    if meets_pooler(patient.connection):  # its server connection would go on listening
         return "The DSN leads to a pooler, through which consumers do not listen"
     channel = f"trunkline_doctor_{secrets.token_hex(8)}"
     with (

@@ -23,7 +23,7 @@ _pooled: WeakKeyDictionary[AsyncConnection[Any], bool] = WeakKeyDictionary()
 _serials = count()
 
 
-async def _meets_pooler(connection: AsyncConnection[Any]) -> bool:
+async def meets_pooler(connection: AsyncConnection[Any]) -> bool:
     """A pooler answers with a process id of its own."""
     cursor = AsyncRawCursor(connection, row_factory=tuple_row)
     await cursor.execute("select pg_backend_pid()", prepare=False)
@@ -58,7 +58,7 @@ class AsyncSession:
         for query in version.QUERIES:
             await cursor.execute(query, prepare=False)
             version.check(await cursor.fetchall())
-        pooled = _pooled[self.connection] = await _meets_pooler(self.connection)
+        pooled = _pooled[self.connection] = await meets_pooler(self.connection)
         return pooled
 
     async def notifications(self, timeout: float | None) -> list[str]:
@@ -70,7 +70,7 @@ class AsyncSession:
     async def waiting(self, channel: str) -> AsyncIterator["AsyncSession"]:
         """Listens, but not through a pooler, whose server connection would go on listening."""
         if (pooled := _pooled.get(self.connection)) is None:
-            pooled = await _meets_pooler(self.connection)
+            pooled = await meets_pooler(self.connection)
         async with nullcontext() if pooled else self.listening(channel):
             yield self
 
@@ -126,7 +126,7 @@ class AsyncOwnConnections:
         )
 
     async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
-        if not await _meets_pooler(connection):
+        if not await meets_pooler(connection):
             connection.prepare_threshold = 1
         return AsyncSession(connection)
 

@@ -24,7 +24,7 @@ _pooled: WeakKeyDictionary[Connection[Any], bool] = WeakKeyDictionary()
 _serials = count()
 
 
-def _meets_pooler(connection: Connection[Any]) -> bool:
+def meets_pooler(connection: Connection[Any]) -> bool:
     """A pooler answers with a process id of its own."""
     cursor = RawCursor(connection, row_factory=tuple_row)
     cursor.execute("select pg_backend_pid()", prepare=False)
@@ -59,7 +59,7 @@ class Session:
         for query in version.QUERIES:
             cursor.execute(query, prepare=False)
             version.check(cursor.fetchall())
-        pooled = _pooled[self.connection] = _meets_pooler(self.connection)
+        pooled = _pooled[self.connection] = meets_pooler(self.connection)
         return pooled
 
     def notifications(self, timeout: float | None) -> list[str]:
@@ -71,7 +71,7 @@ class Session:
     def waiting(self, channel: str) -> Iterator["Session"]:
         """Listens, but not through a pooler, whose server connection would go on listening."""
         if (pooled := _pooled.get(self.connection)) is None:
-            pooled = _meets_pooler(self.connection)
+            pooled = meets_pooler(self.connection)
         with nullcontext() if pooled else self.listening(channel):
             yield self
 
@@ -125,7 +125,7 @@ class OwnConnections:
         )
 
     def _start(self, connection: Connection[Any]) -> Session:
-        if not _meets_pooler(connection):
+        if not meets_pooler(connection):
             connection.prepare_threshold = 1
         return Session(connection)
 

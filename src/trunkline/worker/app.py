@@ -85,7 +85,7 @@ class Worker:
         self,
         queue: Queue[Any] | str,
         *,
-        max_size: int = 100,
+        max_messages: int = 100,
         max_wait: Duration = 0,
         concurrency: int = 1,
         lease: Duration | None = None,
@@ -95,7 +95,7 @@ class Worker:
 
         To fail only some of them, it returns a dict from those messages to exceptions.
         """
-        batch = checked_batch_size(max_size), checked_seconds("max_wait", max_wait, 0)
+        batch = checked_batch_size(max_messages), checked_seconds("max_wait", max_wait, 0)
         return self._registrar(queue, concurrency, lease, timeout, *batch)
 
     def _registrar(

@@ -6,9 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from trunkline import calls
 from trunkline.errors import InvalidArgument, LeaseLost
+from trunkline.logs import escape_traceback
 from trunkline.models import Duration, Message
+from trunkline.worker.registration import checked_seconds
 
 logger = logging.getLogger("trunkline.worker")
+logger.addFilter(escape_traceback)
 
 
 class Retry(Exception):
@@ -20,9 +23,7 @@ class Retry(Exception):
         if not isinstance(reason, str):
             raise InvalidArgument("Retry takes a reason. Give a delay as Retry(after=...).")
         super().__init__(reason)
-        self.after = None if after is None else calls.seconds("after", after)
-        if self.after is not None and not 0 <= self.after <= 100 * 365 * 86400:
-            raise InvalidArgument(f"after must be a duration from 0 to 100 years, got {after}")
+        self.after = None if after is None else checked_seconds("after", after, 0)
 
 
 class Reject(Exception):

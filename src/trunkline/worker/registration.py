@@ -76,6 +76,6 @@ def checked_count(argument: str, count: int) -> int:
 
 
 def checked_batch_size(size: int) -> int:
-    if checked_count("max_size", size) > MAX_BATCH_MESSAGES:
-        raise InvalidArgument(f"max_size must be at most {MAX_BATCH_MESSAGES}, got {size}")
+    if checked_count("max_messages", size) > MAX_BATCH_MESSAGES:
+        raise InvalidArgument(f"max_messages must be at most {MAX_BATCH_MESSAGES}, got {size}")
     return size

@@ -1,8 +1,6 @@
 """One run of a Worker: the wiring and the lifecycle of its parts."""
 
 import asyncio
-import os
-import socket
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any
@@ -48,7 +46,7 @@ class Run:
         self._starting: asyncio.Timeout | None = None
         self._changed = asyncio.Event()
         self._isolation = Isolation()
-        self._name = f"{socket.gethostname()[:20]}:{os.getpid()}"
+        self._name = calls.process_name()
 
     def stop(self) -> None:
         """Any thread may call it."""

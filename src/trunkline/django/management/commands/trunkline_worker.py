@@ -15,8 +15,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from trunkline.django.worker import prepare
 from trunkline.errors import InvalidArgument, QueueNotFound, SchemaMissing, TrunklineError
 from trunkline.humanize import parse_duration
-from trunkline.launching.loading import load_worker
-from trunkline.launching.logs import stderr_handler
+from trunkline.loading import load_worker
+from trunkline.logs import stderr_handler
 from trunkline.supervisor import serve
 from trunkline.worker import Worker
 

@@ -1,4 +1,4 @@
-"""Logging for the commands that keep running."""
+"""Logging in which users' text cannot drive the terminal or forge a line."""
 
 import logging
 

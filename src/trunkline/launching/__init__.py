@@ -1,1 +1,0 @@
-"""What the commands that keep running share, Django's among them."""
