@@ -26,9 +26,9 @@ T = TypeVar("T")
 
 _MAX_BATCH = 2000
 _OVERLAP_FROM = 200  # with a prefetch this large, a second call runs beside the first
-_LINGER = 0.01  # how long finished messages wait for company while plenty are in hand
+_LINGER = 0.01  # how long finished messages wait for a fetch to go with, if one is likely
 _HOARDING = 1.0  # prefetched messages go back once they have waited this long
-_receipt_of = itemgetter(1)
+_receipt_of, _key_of = itemgetter(1), itemgetter(5)
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,8 @@ class Consumer:
         self._overlapping = False
         self._exchanged_at = 0.0
         self._stopping = False
+        self._limited = False
+        self._trickling = False
 
     @property
     def idle(self) -> bool:
@@ -97,6 +99,7 @@ class Consumer:
 
     def configure(self, info: QueueInfo) -> None:
         self._lease = self.registration.lease or max(info.lease.total_seconds(), SHORTEST_LEASE)
+        self._limited = info.max_leased is not None
         # With one attempt, a crash would kill prefetched messages that never ran.
         self._prefetch.allow(info.max_attempts != 1)
 
@@ -137,7 +140,8 @@ class Consumer:
                 isolating = None if self._calls else isolation.select_for(self)
                 wanted = 1 if isolating else 0
             stocked = len(self._tray.waiting) > self._prefetch.size * 2 // 3
-            lingering = stocked and monotonic() - self._exchanged_at < _LINGER
+            patient = stocked or (self.dry and self._trickling)
+            lingering = patient and monotonic() - self._exchanged_at < _LINGER
             if (finished or isolating or (wanted and not self.dry)) and not lingering:
                 if not self._overlapping and self._can_overlap():
                     self._overlapping = True
@@ -168,7 +172,7 @@ class Consumer:
         if not lingering and self._finished():  # a thread finished one before it could see that
             return
         timer = None
-        if waiting:
+        if waiting or lingering:
             timer = self._loop.call_later(_LINGER if lingering else _HOARDING, self.nudge)
         elif self._services.isolation.owner is self:
             timer = self._loop.call_later(PROBE_EVERY, self.nudge)
@@ -232,6 +236,10 @@ class Consumer:
             self._accept(messages, lease, asked_at)
         if wanted:
             self.dry = len(messages) < wanted and wakes == self._wakes and not suspected
+            # Settling at once would fetch one or two more each time, unless it frees their turn.
+            self._trickling = (
+                self.dry and len(messages) > 1 and not (self._limited or any(map(_key_of, rows)))
+            )
         if ran > len(succeeded):
             self._services.on_failure()
         self._services.on_change(self)
