@@ -127,3 +127,18 @@ def test_a_send_that_waited_for_a_split_is_not_left_in_the_old_shard(sql, connec
             sending.result()
     sent.append(late.client.send("q", 2))
     assert ids(sql.client.receive("q", 9)) == sent
+
+
+def test_an_old_snapshot_sets_nothing_up_on_the_node_that_a_shard_has_left(sql, connect, shards):
+    """A sequence's lock outlasts a savepoint, so the setting up would wait for its own caller."""
+    old = connect().begin("repeatable read")
+    old.run("savepoint undone")
+    old.client.send("q", 1)
+    old.run("rollback to undone")
+    shards.move_queue("q")
+    shards.admin.run("call citus_cleanup_orphaned_resources()")
+    with refused("40001"):
+        old.run("select trunkline.send('q', '2')")
+    old.rollback()
+    sent = old.client.send("q", 3)
+    assert ids(sql.client.receive("q", 9)) == [sent]

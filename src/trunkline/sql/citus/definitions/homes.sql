@@ -47,11 +47,13 @@ create or replace function trunkline._run_beside(part integer, script text) retu
 language sql as $$ select null from trunkline._travel(part, true, null, null, array[script]) $$;
 
 -- Makes a part ready on the node that it has moved to. That commits by itself, so nobody waits for
--- the caller's transaction.
+-- the caller's transaction. No deadlock detector sees that connection, so its waits have a limit. An
+-- old snapshot leads to the node that the shard has left, where it must not touch the remains.
 create or replace function trunkline._adopt(q trunkline.queue, part integer, tries integer)
 returns void language plpgsql as $$
 declare
     shard bigint := trunkline._shard(part);
+    home text := 'trunkline.home_' || trunkline._shard(part, 'trunkline.home');
     node record;
     outcome record;
 begin
@@ -65,11 +67,13 @@ begin
     -- The reserve is read second, so that it covers whatever was drawn before the shard came here.
     select * into outcome from master_run_on_worker(
         array[node.nodename], array[node.nodeport], array[format(
-            'select trunkline._run_here(%L)',
-            trunkline._code_script(part) || format(
-                'select trunkline._run_here(%L) from trunkline.home_%s h where h.id = %s',
+            'select count(trunkline._run_here(%L)) where to_regclass(%L) is not null',
+            format('set local lock_timeout = ''30s''; lock table %s in access share mode;', home)
+            || trunkline._code_script(part) || format(
+                'select trunkline._run_here(%L) from %s h where h.id = %s',
                 trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)),
-                trunkline._shard(part, 'trunkline.home'), part))], false);
+                home, part),
+            home)], false);
     if not outcome.success then
         raise connection_failure using message = format(
             'could not set up queue %s on node %s:%s: %s', to_json(q.name), node.nodename,
