@@ -66,6 +66,7 @@ def test_attributes_have_defaults_and_can_be_set(queue):
         "ApproximateNumberOfMessagesDelayed": "0",
         "VisibilityTimeout": "30",
         "MaximumMessageSize": "1048576",
+        "MessageRetentionPeriod": "345600",
         "DelaySeconds": "0",
         "ReceiveMessageWaitTimeSeconds": "0",
         "SqsManagedSseEnabled": "false",

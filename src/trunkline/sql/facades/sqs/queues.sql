@@ -7,12 +7,11 @@ begin
     return coalesce((select s.attributes from trunkline.sqs_queue s where s.queue_id = q.id), '{}');
 end $$;
 
--- Returns every attribute that can be set. Policies name their queues, and have no ARNs. A retention
--- period has no default, since no number says that messages stay for ever.
+-- Returns every attribute that can be set. Policies name their queues, and have no ARNs.
 create or replace function trunkline._sqs_attributes(q trunkline.queue) returns jsonb
 language sql stable as $$
-    select '{"DelaySeconds": 0, "MaximumMessageSize": 1048576, "ReceiveMessageWaitTimeSeconds": 0,
-             "SqsManagedSseEnabled": false}'::jsonb
+    select '{"DelaySeconds": 0, "MaximumMessageSize": 1048576, "MessageRetentionPeriod": 345600,
+             "ReceiveMessageWaitTimeSeconds": 0, "SqsManagedSseEnabled": false}'::jsonb
         || case when trunkline._sqs_is_fifo(q) then
                '{"FifoQueue": true, "ContentBasedDeduplication": false, "DeduplicationScope": "queue",
                  "FifoThroughputLimit": "perQueue"}'::jsonb else '{}' end
