@@ -34,7 +34,8 @@ create or replace function trunkline._followers(
         select n.ctid, 1 + row_number() over run as slot, bool_and(n.fit) over run as fit
         from (select m.id, m.ctid,
                      m.due <= at and m.priority = c.priority
-                     and trunkline._death(q, m.attempt, m.expires_at, at) is null
+                     and trunkline._death(
+                         q, trunkline._spent(m.attempt, m.excused), m.expires_at, at) is null
                      and trunkline._matches(
                          m.body, m.body_jsonb, m.headers, body_filter, headers_filter) as fit
               from trunkline.message m

@@ -61,6 +61,7 @@ begin
     if claim.leased then
         return query select * from pgmq._records(q, claim.places) r order by r.msg_id;
     elsif claim.places is not null then
+        -- The lease that trunkline.receive writes. Calling that would convert each body twice.
         at := clock_timestamp();
         return query
         with taken as (
