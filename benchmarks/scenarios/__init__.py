@@ -14,6 +14,7 @@ from benchmarks.scenarios import (
     flat,
     functions,
     handlers,
+    importing,
     memory,
     monitoring,
     pages,
@@ -54,5 +55,6 @@ SWEEP = {
     "commands": commands.SCENARIO,
     "sqs-actions": sqs_actions.SCENARIO,
     "pages": pages.SCENARIO,
+    "import": importing.SCENARIO,
 }
 SCENARIOS = TARGETS | SWEEP
