@@ -25,6 +25,7 @@ from trunkline.local import temporary_postgres
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 _numbers = itertools.count(1)
+pytest.register_assert_rewrite("tests.deployments.states")
 
 
 def pytest_addoption(parser):

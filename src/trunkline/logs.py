@@ -12,6 +12,8 @@ def _harmless(text: str) -> str:
 
 class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        if record.exc_info:  # `escape_traceback` may have indented it already
+            record = logging.makeLogRecord(record.__dict__ | {"exc_text": None})
         return _harmless(super().format(record))
 
 

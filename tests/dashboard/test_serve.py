@@ -15,10 +15,15 @@ PASSWORD = "TRUNKLINE_SERVE_PASSWORD"
 def test_it_serves_on_loopback_lists_a_worker_and_stops_cleanly(dsn, sql):
     worker = Worker(dsn)
     worker.handler("q", concurrency=7)(print)
-    asyncio.run(worker.run(until_empty=True))
+
+    async def while_it_runs(web):
+        async with worker:
+            return web.get("workers")
+
     with serving(dsn) as (url, process), httpx.Client(base_url=url, trust_env=False) as web:
         assert urlsplit(url).hostname == "127.0.0.1"
-        assert "Running q 7" in words(web.get("workers"))
+        assert "Running q 7" in words(asyncio.run(while_it_runs(web)))
+        assert "No workers" in words(web.get("workers"))
         assert web.get("", headers={"X-Forwarded-For": "127.0.0.1"}).status_code == 403
         with suppress(httpx.TransportError):  # it may hang up before all is sent
             assert web.get("", headers={"Long": "x" * 1_000_000}).status_code == 400

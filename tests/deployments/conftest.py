@@ -2,9 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("tests.deployments.states")
-
-from tests.deployments.servers import Cluster  # noqa: E402
+from tests.deployments.servers import Cluster
 
 
 @pytest.fixture
