@@ -4,7 +4,7 @@ import datetime
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psycopg
@@ -13,13 +13,13 @@ from benchmarks import contenders
 from benchmarks.database import SETTINGS
 
 
-def describe(dsn: str, names: Sequence[str]) -> dict[str, str]:
+def describe(dsn: str, names: Sequence[str], shown: Iterable[str] = SETTINGS) -> dict[str, str]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
     versions = (_version(name, dsn) for name in names)
     return {
         "Date": datetime.date.today().isoformat(),
         "Machine": f"{_processor()}, {os.cpu_count()} cores, {memory:.0f} GB, {platform.system()}",
-        "Server": _server(dsn),
+        "Server": _server(dsn, shown),
         "Python": f"{platform.python_version()}, on uvloop",
         "Versions": ", ".join(dict.fromkeys(versions)),
     }
@@ -38,11 +38,11 @@ def _processor() -> str:
     return named[1] if named else platform.machine()
 
 
-def _server(dsn: str) -> str:
+def _server(dsn: str, shown: Iterable[str]) -> str:
     with psycopg.connect(dsn) as conn:
         settings = conn.execute(
             "select name || '=' || current_setting(name) from unnest(%s::text[]) name",
-            [list(SETTINGS)],
+            [list(shown)],
         )
         version = conn.info.parameter_status("server_version")
         return f"PostgreSQL {version} ({', '.join(setting for (setting,) in settings)})"

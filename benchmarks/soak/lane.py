@@ -25,7 +25,8 @@ MAX_BACKLOG_SECONDS = 30  # the sender holds back while this much traffic waits
 DRAIN_SECONDS = 40  # after the last send
 # Bytes for all contenders together. Past it the snapshot ends early, with room left for vacuum.
 MAX_DISK = 30e9
-SETTINGS = database.SETTINGS | {"max_wal_size": "2GB"}
+# Without the flush, vacuum's writes gather in the kernel, and commits wait behind them in bursts.
+SETTINGS = database.SETTINGS | {"max_wal_size": "2GB", "backend_flush_after": "256kB"}
 
 _TABLE_BYTES = """
     select sum(pg_total_relation_size(oid))::bigint from pg_class
@@ -39,7 +40,7 @@ def run(name: str, core: int, seconds: float, directory: Path) -> None:
     record = Record(contenders.product(name), seconds)
     try:
         with database.server(None, SETTINGS) as dsn:
-            record.environment = environment.describe(dsn, [name])
+            record.environment = environment.describe(dsn, [name], SETTINGS)
             with database.fresh_database(dsn) as trial:
                 record.peak = uvloop.run(asyncio.wait_for(_peak(_create(name, trial)), 120))
             record.rate = record.peak / 2
