@@ -133,8 +133,10 @@ class View:
         return any(message.id in rival.messages for rival in self.rivals)
 
     def contended(self, message):
-        """A rival may have locked it, while changing it or passing its key on."""
-        keyed = not self.leased(message) and any(message.key in r.keys for r in self.rivals)
+        """A rival may have locked it, while changing it or passing its key on, or tidying that."""
+        keyed = not self.leased(message) and any(
+            message.key in r.keys or (message.key and r.keeping_up) for r in self.rivals
+        )
         return keyed or self.written(message) or any(message.id in r.locked for r in self.rivals)
 
     def twin_is_open(self, dedupe):

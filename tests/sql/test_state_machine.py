@@ -270,12 +270,12 @@ class Engine(RuleBasedStateMachine):
                 done = dict(self.call(session, "upkeep", select="task, done"))
                 assert bool(done) != any(rival.keeping_up for rival in first.rivals)
                 if done:
-                    first.work.keeping_up = True
                     sent = [self.check_upkeep(session, View(q, session)) for q in self.queues]
                     assert done["scheduled messages"] == sum(sent)
 
     def check_upkeep(self, session, view):
         """Each due tick was sent once, and in order. Returns how many."""
+        view.work.keeping_up = True
         ticks = []
         for row in self.arrivals(session, view):
             name, tick = row.headers["schedule"]["name"], row.headers["schedule"]["tick"]
