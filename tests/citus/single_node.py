@@ -34,6 +34,7 @@ SKIPPED = {
         "after_its_partition_was_dropped",
     ],
     "upkeep alters no distributed table": ["sql/test_vacuum"],
+    "its open transactions are on the coordinator": ["few_claims_raise_it"],
     "no table is unlogged": [
         "has_the_table_that_it_asked_for",
         "unlogged_table_was_emptied",

@@ -321,3 +321,27 @@ def test_a_transaction_may_end_at_any_point_of_a_rise(
         if not stopped:
             break
     assert stop_at > 1
+
+
+@pytest.mark.parametrize("options", [{}, {"priority": 1}], ids=["express", "timed"])
+def test_among_many_writers_few_claims_raise_it_until_it_is_far_behind(
+    sql, connect, clock, options
+):
+    def claim_raises_it():
+        newest = "select max(serial) from trunkline.floor"
+        before = sql.value(newest)
+        sql.client.send("q", 0, **options)
+        assert sql.client.pop("q")
+        return sql.value(newest) != before
+
+    for _ in range(8):
+        connect().begin().run("select pg_current_xact_id()")
+    assert claim_raises_it()
+    sql.run("select setseed(0)")
+    raised = 0
+    for _ in range(20):
+        traffic(sql, clock)
+        raised += claim_raises_it()
+    assert raised < 10
+    clock.advance(3 * SECOND)
+    assert claim_raises_it()

@@ -291,13 +291,13 @@ begin
             ), cardinality(places));
         end if;
         if f.timed_from < at - interval '10 milliseconds'
-           and (f.next_sweep <= at or trunkline._volunteers(f, wanted)) then
+           and trunkline._volunteers(f, wanted, at) then
             perform trunkline._raise_floor(q, f, null);
         end if;
     elsif coalesce(reached, trunkline._next_id(q)) - f.reached
           > greatest(400, 3 * cardinality(places)) or f.next_sweep <= at
           or f.timed_from < at - (case when places is null then 10 else 1 end) * interval '1 s' then
-        if f.next_sweep <= at or trunkline._volunteers(f, wanted) then
+        if trunkline._volunteers(f, wanted, at) then
             perform trunkline._raise_floor(q, f, coalesce(reached, trunkline._next_id(q)));
         end if;
     end if;

@@ -199,10 +199,13 @@ begin
 end $$;
 
 -- Returns whether a claim that finds the floor too low should be the one to raise it. Its rivals
--- find the same until it commits, so where there are many, one message in 64 is enough. A try-lock
--- would let an open transaction hold the floor down.
-create or replace function trunkline._volunteers(f trunkline.floor, wanted integer) returns boolean
-language sql as $$ select coalesce(cardinality(f.open_xids), 0) <= 4 or random() * 64 < wanted $$;
+-- find the same until it commits, so where there may be many, one message in 64 is enough, unless the
+-- floor has fallen far behind. A try-lock would let an open transaction hold the floor down.
+create or replace function trunkline._volunteers(f trunkline.floor, wanted integer, at timestamptz)
+returns boolean language sql as $$
+    select coalesce(cardinality(f.open_xids), 0) <= 4 or f.next_sweep <= at
+        or f.timed_from < at - interval '2 seconds' or random() * 64 < wanted
+$$;
 
 -- Appends a floor row that starts from `f`, and deletes f's own. `reached` is how far the caller
 -- found the express lane drained, if it looked.
