@@ -32,11 +32,11 @@ def hold_snapshot(sql, holder):
     return holder
 
 
-def vacuum(sql, leaving):
+def vacuum(sql, leaving, table=STORE):
     sql.run(f"vacuum {STORE}")
     counted = f"""
         select pg_stat_get_last_vacuum_time(t) is not null and pg_stat_get_dead_tuples(t) >= %s
-        from to_regclass('{STORE}') t
+        from cast('{table}' as regclass) t
     """
     wait_for(lambda: sql.value(counted, leaving))
 
@@ -79,3 +79,24 @@ def test_upkeep_passes_over_a_store_that_is_being_vacuumed(sql, connect, holder)
     assert threshold_after_upkeep(sql) == USUAL
     rival.rollback()
     assert threshold_after_upkeep(sql) > USUAL
+
+
+def test_large_bodies_are_spared_too(sql, connect):
+    toast = sql.value("select reltoastrelid from pg_class where oid = %s::regclass", STORE)
+    options = f"select reloptions from pg_class where oid = {toast}"
+    sql.run(f"alter table {STORE} set (toast.autovacuum_enabled = off)")
+    sql.run(f"alter table {STORE} alter body set storage external")
+    usual, holder = sql.value(options), hold_snapshot(sql, connect())
+    sql.client.send_batch("q", ["x" * 1_000_000] * 24)
+    sql.client.purge("q")
+    vacuum(sql, leaving=12_000, table=toast)
+    sql.client.upkeep()
+    assert f"autovacuum_vacuum_threshold={USUAL}" in set(usual) - set(sql.value(options))
+    holder.rollback()
+    sql.client.upkeep()
+    assert set(sql.value(options)) == set(usual)
+
+
+def test_a_threshold_in_any_notation_is_put_back(sql):
+    sql.run(f"alter table {STORE} set (autovacuum_vacuum_threshold = 1e5)")
+    assert threshold_after_upkeep(sql) == USUAL

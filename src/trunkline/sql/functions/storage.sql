@@ -28,18 +28,20 @@ end $$;
 --
 -- Under half of each page is filled, so that every row on it can take a lease as a HOT update.
 -- Vacuum runs by the number of dead rows, not by their share of a large backlog, and never
--- truncates, which would lock out senders. No plan here reads statistics, so analysing is rare.
+-- truncates, which would lock out senders.
 create or replace function trunkline._ensure_store(store integer) returns void
 language plpgsql as $$
 begin
     if to_regclass('trunkline.message_' || store) is null then
         perform trunkline._add_partition(
             'trunkline.message', 'message_' || store, store::text, store = 1,
-            'fillfactor = 45, vacuum_truncate = false, toast.vacuum_truncate = false,
-             autovacuum_vacuum_insert_threshold = -1, autovacuum_vacuum_cost_limit = 2000,
-             autovacuum_analyze_scale_factor = 0.5, autovacuum_analyze_threshold = 100000000,
-             autovacuum_vacuum_scale_factor = 0.01,
-             autovacuum_vacuum_threshold = ' || trunkline._vacuum_threshold());
+            concat_ws(', ',
+                'fillfactor = 45, vacuum_truncate = false, toast.vacuum_truncate = false',
+                'autovacuum_vacuum_scale_factor = 0.01, autovacuum_analyze_scale_factor = 0.5',
+                'autovacuum_vacuum_cost_limit = 2000, autovacuum_vacuum_insert_threshold = -1',
+                'toast.autovacuum_vacuum_insert_threshold = -1',
+                trunkline._thresholds(trunkline._usual_threshold(), false),
+                trunkline._thresholds(trunkline._usual_threshold(), true)));
         if store = 1 then
             -- Serializable senders would fail each other if they read an index that they write.
             create index message_witness on trunkline.message_1 ((-queue_id)) where -queue_id > 0;

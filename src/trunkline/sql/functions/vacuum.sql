@@ -54,42 +54,52 @@ begin
     end if;
 end $$;
 
--- Returns how many dead rows a store gathers before autovacuum runs, besides a share of the live.
-create or replace function trunkline._vacuum_threshold() returns integer
-language sql immutable as $$ select 10000 $$;
+-- Returns the options that have autovacuum wait for this many dead rows, besides a share of the
+-- live, in a store or in its TOAST table.
+create or replace function trunkline._thresholds(dead bigint, toast boolean) returns text
+language sql immutable as $$
+    select case when toast then 'toast.' else
+               'autovacuum_analyze_threshold = ' || greatest(dead, 1000000)::text || ', ' end
+        || 'autovacuum_vacuum_threshold = ' || dead::text
+$$;
+
+create or replace function trunkline._usual_threshold() returns bigint
+language sql immutable as $$ select 10000::bigint $$;
 
 -- Autovacuum goes over pinned rows every minute, though it can remove none, and each pass is longer.
--- So while a store's last vacuum has met the snapshot that is still the oldest, this keeps the
--- store's threshold above its dead rows. Switching autovacuum off instead would be for good if upkeep
--- then stopped. Returns how many thresholds it changed, and passes over a store that is being vacuumed.
+-- So while a table's last vacuum has met the snapshot that is still the oldest, this keeps its
+-- thresholds above its dead rows. Switching autovacuum off instead would be for good if upkeep then
+-- stopped. Returns how many tables it changed, and passes over one that is being vacuumed.
 create or replace function trunkline._pace_vacuum(xid_age integer) returns bigint
 language plpgsql set lock_timeout = '1ms' as $$
 declare
     held_since timestamptz := trunkline._sampled_after(xid_age);
-    store record;
-    wanted integer;
+    t record;
+    wanted bigint;
     changed bigint := 0;
 begin
-    for store in
-        select c.oid::regclass as name, pg_stat_get_dead_tuples(c.oid) as dead,
+    for t in
+        select s.oid::regclass as store, c.oid <> s.oid as toast,
+               pg_stat_get_dead_tuples(c.oid) as dead,
                greatest(pg_stat_get_last_autovacuum_time(c.oid),
                         pg_stat_get_last_vacuum_time(c.oid)) as vacuumed_at,
-               (select o.option_value::integer from pg_options_to_table(c.reloptions) o
+               (select o.option_value::numeric from pg_options_to_table(c.reloptions) o
                 where o.option_name = 'autovacuum_vacuum_threshold') as threshold
-        from pg_inherits i join pg_class c on c.oid = i.inhrelid
+        from pg_inherits i join pg_class s on s.oid = i.inhrelid
+        join pg_class c on c.oid = any(array[s.oid, s.reltoastrelid])
         where i.inhparent = 'trunkline.message'::regclass
     loop
-        wanted := trunkline._vacuum_threshold();
-        if held_since < store.vacuumed_at and held_since < clock_timestamp() - interval '20 seconds'
-           and store.dead > wanted then
+        wanted := trunkline._usual_threshold();
+        if held_since < t.vacuumed_at and held_since < clock_timestamp() - interval '20 seconds'
+           and t.dead > wanted then
             -- Each change makes every connection plan again, so it leaves room.
-            wanted := case when 2 * store.dead < store.threshold then store.threshold
-                           else least(4 * store.dead, 2147483647) end;
+            wanted := case when 2 * t.dead < t.threshold then t.threshold
+                           else least(4 * t.dead, 2147483647) end;
         end if;
-        continue when wanted = store.threshold;
+        continue when wanted = t.threshold;
         begin
             execute format(
-                'alter table %s set (autovacuum_vacuum_threshold = %s)', store.name, wanted);
+                'alter table %s set (%s)', t.store, trunkline._thresholds(wanted, t.toast));
             changed := changed + 1;
         exception when lock_not_available then
             null;
