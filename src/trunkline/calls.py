@@ -194,8 +194,11 @@ def name_of(queue: Queue[Any] | str) -> str:
 
 
 def process_name() -> str:
-    """This process, as `explain` and `list_workers` show it."""
-    return f"{socket.gethostname()[:20]}:{os.getpid()}"
+    """This process, as `explain` and `list_workers` show it. Every lease stores it."""
+    host = socket.gethostname().partition(".")[0]
+    if len(host) > 20:  # the pods of one deployment differ only at the end
+        host = f"{host[:13]}~{host[-6:]}"
+    return f"{host}:{os.getpid()}"
 
 
 def codec_of(queue: Queue[Any] | str) -> Codec:

@@ -1,6 +1,7 @@
 """How a worker shows in `list_workers`."""
 
 from tests.support import wait_for
+from trunkline.calls import process_name
 from trunkline.worker import run
 
 
@@ -16,3 +17,11 @@ def test_a_worker_beats_until_it_stops_and_is_then_gone(app, start, sql, monkeyp
     app.stop()
     running.result(timeout=20)
     assert sql.column("select name from trunkline.list_workers()") == ["another"]
+
+
+def test_hosts_that_differ_only_at_the_end_have_different_names(monkeypatch):
+    names = set()
+    for pod in ["x2x9k", "b7qpl"]:
+        monkeypatch.setattr("socket.gethostname", f"orders-worker-7d9f8b6c5-{pod}".__str__)
+        names.add(process_name().partition(":")[0])
+    assert names == {"orders-worker~-x2x9k", "orders-worker~-b7qpl"}

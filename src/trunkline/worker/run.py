@@ -147,30 +147,33 @@ class Run:
             self._wakeups.listen(),
             self._wakeups.poll(),
             self._keep_up(),
-            self._beat(),
         ]
         if until_empty:
             helpers.append(self._until_empty())
         helping: Tasks = [asyncio.create_task(helper) for helper in helpers]
+        beating = asyncio.create_task(self._beat())  # goes on while the last handlers finish
+        tasks = [*working, *helping, beating]
         self.started.set()
         try:
-            await asyncio.wait(working + helping, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             self._stopping.set()
             for task in helping:
                 task.cancel()
-            await self._wind_down(working)
-            helping.append(signing_off := asyncio.create_task(self._sign_off()))
-            await asyncio.wait([signing_off], timeout=_SIGN_OFF)
+            deadline = monotonic() + self._settings.grace + _LAST_WORDS
+            await self._wind_down(working, deadline)
+            beating.cancel()
+            tasks.append(signing_off := asyncio.create_task(self._sign_off()))
+            await asyncio.wait([signing_off], timeout=min(_SIGN_OFF, deadline - monotonic()))
         finally:
-            await self._end(working + helping)
-        for task in working + helping:
+            await self._end(tasks)
+        for task in tasks:
             error = None if task.cancelled() else task.exception()
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             if error:
                 raise error
 
-    async def _wind_down(self, working: Tasks) -> None:
+    async def _wind_down(self, working: Tasks, deadline: float) -> None:
         """Fetching stops first. Leases are renewed until after this returns."""
         self._reports.stop()
         for consumer in self._consumers:
@@ -180,7 +183,6 @@ class Run:
             logger.warning("The grace time is over. Cancelling the handlers that still run.")
             for consumer in self._consumers:
                 consumer.interrupt()
-            deadline = monotonic() + _LAST_WORDS
             while running and monotonic() < deadline and any(c.settling for c in self._consumers):
                 _, running = await asyncio.wait(running, timeout=_MOMENT)
 
