@@ -24,6 +24,21 @@ async def leased(count: int, client: AsyncClient, queue: str = Q) -> list[Messag
     return await client.receive(queue, count, lease=600)
 
 
+async def leased_and_waiting(client: AsyncClient) -> list[Message[Any]]:
+    await ready(BATCH, client)
+    return await leased(BATCH, client)
+
+
+async def sampled(client: AsyncClient) -> None:
+    await client.upkeep()
+
+
+async def beating(client: AsyncClient) -> None:
+    await client._rows(
+        "select * from {}, trunkline.heartbeat('w', array[name], '{8}')", "list_queues"
+    )
+
+
 async def dead(client: AsyncClient) -> None:
     await client.reject_batch(await leased(BATCH, client), error="no such order")
 
@@ -157,6 +172,10 @@ _add_settling("extend", Bare.UPDATE, Bare.UPDATE_MANY, ", lease => '600 s'", lea
 _add_settling("release", Bare.UPDATE, Bare.UPDATE_MANY, ", delay => '600 s'", delay=600)
 _add_settling("reject", Bare.UPDATE, Bare.UPDATE_MANY)
 _add("settle", Bare.DELETE_MANY, _IDS, given=many)
+_add("exchange", Bare.UPDATE_MANY, f"{_IDS}, {BATCH}", given=leased_and_waiting)
+_add("hold", Bare.UPDATE, _ID, given=one)
+_add("excuse", Bare.UPDATE, _ID, given=one)
+_add("prepare_wait", Bare.SELECT, f"array[{_ON}]", given=waiting)
 
 _add_on_queue("dead_letters", Bare.SELECT_MANY, dead)
 _add("dead_letter_causes", Bare.COUNT, _ON, given=dead)
@@ -199,6 +218,9 @@ _add("overview", Bare.COUNT, _ON, given=waiting)
 _add("upkeep", Bare.UPDATE, "", lambda c, _: c.upkeep())
 _add("heartbeat", Bare.UPDATE, f"'worker', array[{_ON}], array[8]")
 _add("sign_off", Bare.DELETE, f"'worker', array[{_ON}]")
+_add("list_workers", Bare.SELECT, "", given=beating)
+_add("history", Bare.SELECT, _ON, given=sampled)
+_add("skip_ids", Bare.UPDATE, f"{_ON}, 1")
 
 _add_on_queue("create_queue", Bare.INSERT, dropped)
 _add("configure_queue", Bare.UPDATE, f"{_ON}, '60 s'", lambda c, _: c.configure_queue(Q, lease=60))

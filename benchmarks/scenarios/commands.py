@@ -20,7 +20,10 @@ from trunkline import AsyncClient
 
 CALLS = 3
 LINES = 100_000
-SEND_FILE, RECEIVE_ALL = f"`send --file`, {LINES:,} lines", f"`receive --all`, {LINES:,} messages"
+SEND_FILE, RECEIVE_ALL = (
+    f"`send --file`, {LINES:,} lines",
+    f"`receive --ack --all`, {LINES:,} messages",
+)
 
 # Each command's arguments, and the operation whose state and bare statement it takes.
 COMMANDS = {
@@ -28,12 +31,17 @@ COMMANDS = {
     "receive": (Q, "receive"),
     "peek": (Q, "peek"),
     "explain": (f"{Q} 1", "explain"),
+    "cancel": (f"{Q} ID --yes", "cancel"),
+    "archived": (Q, "archived"),
+    "upkeep": ("", "upkeep"),
+    "workers": ("", "list_workers"),
     "replay": (f"{Q} --yes", "replay"),
     "top": ("--json", "stats"),
     "doctor": ("", "stats"),
     "install": ("", "describe_queue"),
     "queue list": ("", "stats"),
     "queue show": (Q, "stats"),
+    "queue history": (Q, "history"),
     "queue create": (Q, "create_queue"),
     "queue configure": (f"{Q} --lease 1m", "configure_queue"),
     "queue pause": (Q, "pause"),
@@ -43,6 +51,7 @@ COMMANDS = {
     "queue purge": (f"{Q} --yes", "purge"),
     "queue drop": (f"{Q} --yes", "drop_queue"),
     "dead list": (Q, "dead_letters"),
+    "dead causes": (Q, "dead_letter_causes"),
     "dead redrive": (Q, "redrive"),
     "dead purge": (f"{Q} --yes", "purge_dead_letters"),
     "topic bind": (f"{Q} {PATTERN}", "bind"),
@@ -115,7 +124,8 @@ async def measure(contender: Contender, scale: float) -> Figures:
             async def given(
                 name: str = name, arguments: str = arguments, op: str = operation
             ) -> Any:
-                await OPERATIONS[op].given(client)
+                if messages := await OPERATIONS[op].given(client):
+                    arguments = arguments.replace("ID", str(messages[0].id))
                 return command(name, arguments)
 
             await reset(client)

@@ -25,6 +25,7 @@ _ON_QUEUE: dict[str, dict[str, Any]] = {
     "TagQueue": {"Tags": {"team": "billing"}},
     "ListQueueTags": {},
     "UntagQueue": {"TagKeys": ["team"]},
+    "ListDeadLetterSourceQueues": {},
     "PurgeQueue": {},
     "DeleteQueue": {},
 }
