@@ -14,7 +14,6 @@ from benchmarks import payloads
 from benchmarks.contenders.base import QUEUE, Contender
 from benchmarks.database import settle
 from benchmarks.model import Figures, Row, Run, Scenario, check_count
-from benchmarks.report.results import OURS
 
 PAUSE = 0.002  # seconds between the client's turns
 _SEND = "select pgmq.send_batch(%(queue)s, array_fill(%(body)s::jsonb, array[%(count)s::integer]))"
@@ -76,6 +75,6 @@ SCENARIO = Scenario(
     title="Importing PGMQ",
     note="One client sends, reads and archives a message at a time throughout, and the switch "
     "pauses it for at most its longest turn.",
-    runs=[Run("pgmq", partial(measure, case), once=True, column=OURS) for case in CASES],
+    runs=[Run("pgmq", partial(measure, case), once=True, column="trunkline") for case in CASES],
     rows=[row for case in CASES for row in _rows(case)],
 )
