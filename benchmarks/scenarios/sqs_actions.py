@@ -25,7 +25,6 @@ _ON_QUEUE: dict[str, dict[str, Any]] = {
     "TagQueue": {"Tags": {"team": "billing"}},
     "ListQueueTags": {},
     "UntagQueue": {"TagKeys": ["team"]},
-    "ListDeadLetterSourceQueues": {},
     "PurgeQueue": {},
     "DeleteQueue": {},
 }
