@@ -162,7 +162,7 @@ class Run:
             deadline = monotonic() + self._settings.grace + _LAST_WORDS
             await self._wind_down(working, deadline)
             beating.cancel()
-            tasks.append(signing_off := asyncio.create_task(self._sign_off()))
+            tasks.append(signing_off := asyncio.create_task(self._sign_off(beating)))
             await asyncio.wait([signing_off], timeout=min(_SIGN_OFF, deadline - monotonic()))
         finally:
             await self._end(tasks)
@@ -186,8 +186,9 @@ class Run:
             while running and monotonic() < deadline and any(c.settling for c in self._consumers):
                 _, running = await asyncio.wait(running, timeout=_MOMENT)
 
-    async def _sign_off(self) -> None:
+    async def _sign_off(self, beating: asyncio.Task[None]) -> None:
         """If this fails, the worker is listed until its last heartbeat is old."""
+        await asyncio.wait([beating])  # one that is under way would list it again
         queues = [consumer.queue for consumer in self._consumers]
         with suppress(psycopg.Error, TrunklineError):
             await self._client._value("sign_off", worker=self._name, queues=queues)
