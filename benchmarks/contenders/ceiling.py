@@ -11,7 +11,7 @@ import psycopg
 
 from benchmarks.contenders.base import POLL, QUEUE, Handler
 from benchmarks.contenders.trunkline import Trunkline
-from trunkline.drivers.portable import bigints
+from trunkline.client.drivers.portable import bigints
 
 LOOPS = 3
 EXCHANGE = (

@@ -11,7 +11,7 @@ from faults.patience import OUTAGE
 from faults.roles import Part
 from faults.workload import BULK, KEYED, LEASE, LEDGER, Body, Messages, plan_of
 from trunkline import Message, Reject, Retry, Worker
-from trunkline.worker.leases import Leases
+from trunkline.worker.fetch.leases import Leases
 
 DATABASE_TIMEOUT = 3
 _WORK = 0.02

@@ -17,8 +17,8 @@ from trunkline.errors import (
 )
 
 if TYPE_CHECKING:
-    from trunkline.async_client import AsyncClient
-    from trunkline.client import Client
+    from trunkline._sync.client.client import Client
+    from trunkline.client.client import AsyncClient
     from trunkline.models import Message, Queue
     from trunkline.worker import Reject, Retry, Worker
 
@@ -44,8 +44,8 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts without the database driver.
 _LAZY = {
-    "AsyncClient": "async_client",
-    "Client": "client",
+    "AsyncClient": "client.client",
+    "Client": "_sync.client.client",
     "Message": "models",
     "Queue": "models",
     "Reject": "worker",

@@ -6,8 +6,8 @@ from typing import Any
 
 import psycopg
 
-from trunkline.drivers import psycopg_common
-from trunkline.drivers.version import SCHEMA_VERSION
+from trunkline.client.drivers import psycopg_common
+from trunkline.client.drivers.version import SCHEMA_VERSION
 
 __all__ = ["SCHEMA_VERSION", "install", "install_sql"]
 

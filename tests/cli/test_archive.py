@@ -1,6 +1,6 @@
 """`trunkline archived` and `trunkline replay`."""
 
-from trunkline.cli import archive
+from trunkline.cli.commands import archive
 
 
 def test_replay(run, client, monkeypatch):

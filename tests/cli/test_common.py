@@ -28,8 +28,8 @@ def test_help_loads_nothing_heavy():
 
 def test_a_command_loads_only_what_it_needs(dsn):
     _, loaded = run_and_list_modules("top", "--json", "--dsn", dsn)
-    assert "trunkline.cli.top" in loaded
-    assert not loaded & {"rich", "trunkline.cli.queues", "trunkline.worker"}
+    assert "trunkline.cli.commands.top" in loaded
+    assert not loaded & {"rich", "trunkline.cli.commands.queues", "trunkline.worker"}
 
 
 def test_the_version_needs_no_database():

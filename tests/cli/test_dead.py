@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import ids
-from trunkline.monitor import Monitor
+from trunkline import Client
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +61,6 @@ def test_looking_up_ids_reads_no_other_letters(sql):
     sql.client.reject_batch(sql.client.receive("q", 500), error="other")
     read = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_user_tables where relname = %s"
     before = sql.begin().value(read, "dead_letter")
-    found = Monitor(sql.connection).dead_letters_by_id("q", [4, 3, 0, 2], error_contains="slow")
+    found = Client(sql.connection).dead_letters_by_id("q", [4, 3, 0, 2], error_contains="slow")
     assert ids(found) == [3]
     assert sql.value(read, "dead_letter") - before == 3

@@ -6,8 +6,8 @@ import pytest
 
 from tests.cli.commands import trunkline
 from tests.support import Sql
+from trunkline.cli.commands.demo.narrator import Narrator
 from trunkline.cli.common import CommandError
-from trunkline.cli.demo.narrator import Narrator
 
 
 def test_the_demo_runs_in_a_pipe_and_ignores_the_configured_database(empty_dsn, tmp_path):

@@ -7,8 +7,8 @@ import tracemalloc
 
 import pytest
 
-from trunkline.cli import documents
-from trunkline.cli.documents import BadRecord, Reader
+from trunkline.cli.io import documents
+from trunkline.cli.io.documents import BadRecord, Reader
 
 EXACT = [
     '{"b": 1.10,  "a": null, "b": 2}',

@@ -14,7 +14,7 @@ import pytest
 from tests.cli.commands import TRUNKLINE
 from tests.cli.test_documents import EXACT
 from tests.support import wait_for
-from trunkline.cli import receive
+from trunkline.cli.commands import receive
 
 LARGE = "x" * 2_000_000  # more than a pipe holds
 

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from trunkline import humanize
-from trunkline.cli import values
+from trunkline.cli.io import values
 
 
 @pytest.mark.parametrize(

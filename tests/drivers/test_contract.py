@@ -121,12 +121,25 @@ def use_topics_and_schedules(client):
     assert client.upkeep()
 
 
+def use_monitoring(client):
+    assert [row.name for row in client.overview()] == ["q"]
+    assert all(sample.at.utcoffset() is not None for sample in client.history("q"))
+    assert client.list_workers("q") == []
+    assert all(holder.kind for holder in client.vacuum_holders())
+    [message] = client.receive("q")
+    client.reject(message, error="no stock")
+    assert ids(client.dead_letters_by_id("q", [message.id])) == [message.id]
+    [found] = client.dead_letter_causes("q")
+    assert client.redrive_cause("q", found.cause) == 1
+
+
 @everywhere
 def test_every_method(caller):
     client = Recording(caller.client)
     use_queues(client)
     use_messages(client)
     use_topics_and_schedules(client)
+    use_monitoring(client)
     client.close()
     assert client.called == {name for name in dir(Client) if not name.startswith("_")}
     assert client.stats("q").sent == 13

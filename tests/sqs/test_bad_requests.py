@@ -15,10 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.sqs.endpoint import finish, json_headers
-from trunkline.sqs import actions, contents, query
-from trunkline.sqs.errors import SqsError
-from trunkline.sqs.keys import Key
-from trunkline.sqs.signature import Head, Signature
+from trunkline.sqs import actions
+from trunkline.sqs.protocol import contents, query
+from trunkline.sqs.protocol.errors import SqsError
+from trunkline.sqs.protocol.keys import Key
+from trunkline.sqs.protocol.signature import Head, Signature
 
 fuzz = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 

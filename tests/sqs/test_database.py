@@ -2,9 +2,10 @@
 
 import asyncio
 
-from trunkline.sqs import receiving, sending, shapes
-from trunkline.sqs.context import Context
+from trunkline.sqs.actions import receiving, sending
+from trunkline.sqs.actions.context import Context
 from trunkline.sqs.database import Database
+from trunkline.sqs.protocol import shapes
 from trunkline.sqs.waiting import Waiting
 
 

@@ -10,7 +10,7 @@ from tests.cli.commands import certificate, refusal, trunkline
 from tests.sqs.endpoint import SECRET, Endpoint, Queue, fails, finish
 from tests.support import Sql, wait_for
 from tests.worker.test_failover import LISTENERS
-from trunkline.sqs.keys import load_keys
+from trunkline.sqs.protocol.keys import load_keys
 
 
 def test_another_server_carries_on_where_a_killed_one_stopped(start, sqs, create, db):

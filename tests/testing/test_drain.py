@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from trunkline import InvalidArgument, InvalidBody, Queue, QueueNotFound, Reject, Retry, Worker
-from trunkline.worker.timeouts import HandlerTimeout
+from trunkline.worker.run.timeouts import HandlerTimeout
 
 
 def worker(handler, queue="q", dsn=None):

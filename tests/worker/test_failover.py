@@ -13,7 +13,7 @@ from tests.drivers.activity import OTHERS
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, until, wait_until_empty
 from trunkline import Worker, schema
-from trunkline.worker import run
+from trunkline.worker import lifecycle
 from trunkline.worker.recovery import connection_defaults
 
 pytest_plugins = ["tests.drivers.sources"]
@@ -42,7 +42,7 @@ def serve(start):
 
 
 def test_a_worker_recovers_from_silence(proxy, serve, sql, monkeypatch):
-    monkeypatch.setattr(run, "_UPKEEP_EVERY", 0.2)
+    monkeypatch.setattr(lifecycle, "_UPKEEP_EVERY", 0.2)
     sql.client.configure_queue("q", lease=3)  # the silence may swallow the answer to a receive
     app, handled = serve(proxy.dsn, database_timeout=1)
     sql.client.send("q", "before")

@@ -1,13 +1,13 @@
 """How a worker shows in `list_workers`."""
 
 from tests.support import wait_for
-from trunkline.calls import process_name
-from trunkline.worker import run
+from trunkline.client.calls import process_name
+from trunkline.worker import lifecycle
 
 
 def test_a_worker_beats_until_it_stops_and_is_then_gone(app, start, sql, monkeypatch):
-    monkeypatch.setattr(run, "_HEARTBEAT_EVERY", 0.01)
-    monkeypatch.setattr(run, "_SIGN_OFF", 20)
+    monkeypatch.setattr(lifecycle, "_HEARTBEAT_EVERY", 0.01)
+    monkeypatch.setattr(lifecycle, "_SIGN_OFF", 20)
     sql.run("select trunkline.heartbeat('another', '{q}', '{1}')")
     app.handler("q")(lambda message: None)
     running = start(app)

@@ -3,7 +3,7 @@
 from tests.support import wait_for
 from tests.worker.waiting import LEASE
 from trunkline import Reject, Worker
-from trunkline.worker import reports
+from trunkline.worker.run import reports
 
 
 def reject(message):

@@ -11,8 +11,8 @@ from tests.drivers.activity import OTHERS, terminate_others, wait_for_a_lull, wa
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, wait_until_empty
 from trunkline import Client, Worker
-from trunkline.drivers.psycopg_async import AsyncOwnConnections
-from trunkline.worker.wakeups import Wakeups
+from trunkline.client.drivers.psycopg import AsyncOwnConnections
+from trunkline.worker.fetch.wakeups import Wakeups
 
 pytest_plugins = ["tests.drivers.sources"]
 

@@ -71,7 +71,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module, attribute = COMMANDS[name].split(".")
-        command = getattr(import_module(f"trunkline.cli.{module}"), attribute)
+        command = getattr(import_module(f"trunkline.cli.commands.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

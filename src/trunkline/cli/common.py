@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from psycopg import Connection
 
     from trunkline import Client
-    from trunkline.monitor import Monitor
 
 Dsn = Annotated[
     str | None,
@@ -64,7 +63,7 @@ class CommandError(TrunklineError):
 
 def resolve_dsn(option: str | None) -> str:
     """The DSN from `--dsn` or the environment, untouched. Empty leaves it to libpq's variables."""
-    from trunkline.drivers.psycopg_common import check_dsn
+    from trunkline.client.drivers.psycopg_common import check_dsn
 
     if option == "":  # probably an unset shell variable, so the fallbacks may be the wrong database
         raise CommandError("--dsn is empty.")
@@ -86,11 +85,11 @@ def resolve_dsn(option: str | None) -> str:
     )
 
 
-def connect(option: str | None) -> "Monitor":
+def connect(option: str | None) -> "Client":
     """A client whose calls each commit by themselves."""
-    from trunkline.monitor import Monitor
+    from trunkline import Client
 
-    return Monitor(resolve_dsn(option))
+    return Client(resolve_dsn(option))
 
 
 def open_connection(option: str | None) -> "Connection[Any]":

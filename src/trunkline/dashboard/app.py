@@ -9,11 +9,11 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from trunkline.client.drivers.sources import AsyncSource
 from trunkline.dashboard.database import Database
 from trunkline.dashboard.guard import Authorize, Guard
 from trunkline.dashboard.pages import Pages
 from trunkline.dashboard.rendering import show_error
-from trunkline.drivers.sources import AsyncSource
 from trunkline.errors import TrunklineError
 
 

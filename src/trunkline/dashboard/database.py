@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from trunkline.drivers import Statement
-from trunkline.monitor import AsyncMonitor
+from trunkline import AsyncClient
+from trunkline.client.drivers import Statement
 
 LONGEST_TEXT = 50_000
 
@@ -85,7 +85,7 @@ _CONTENTS = (
 )
 
 
-class Database(AsyncMonitor):
+class Database(AsyncClient):
     async def _run(self, statement: Statement, *values: Any) -> list[Any]:
         return await self._driver.run(statement, values)
 

@@ -6,7 +6,7 @@ queues takes about as long as the query does.
 
 from collections.abc import Callable, Iterable
 
-from trunkline.monitor import Overview, VacuumHolder
+from trunkline.records import Overview, VacuumHolder
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

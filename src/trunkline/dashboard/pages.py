@@ -13,7 +13,7 @@ from trunkline.dashboard.database import Database, Server
 from trunkline.dashboard.formats import link
 from trunkline.dashboard.rendering import logger, render
 from trunkline.errors import InvalidArgument
-from trunkline.monitor import Overview, VacuumHolder
+from trunkline.records import Overview, VacuumHolder
 
 PAGE_SIZE = 25
 SPANS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 604_800}

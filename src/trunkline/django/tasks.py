@@ -16,8 +16,8 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
 from django.utils.module_loading import autodiscover_modules
 
-from trunkline.calls import process_name
-from trunkline.client import Client
+from trunkline._sync.client.client import Client
+from trunkline.client.calls import process_name
 from trunkline.logs import escape_traceback
 from trunkline.models import Message, Queue
 from trunkline.worker import Reject, Retry

@@ -10,8 +10,8 @@ from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, rese
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
+from trunkline.client.drivers.refusals import not_postgresql
 from trunkline.django.backends import task_backends_on
-from trunkline.drivers.refusals import not_postgresql
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration
 from trunkline.worker import Worker

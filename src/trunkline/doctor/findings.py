@@ -9,7 +9,8 @@ from typing import Any, Literal, LiteralString
 from psycopg import Connection
 from psycopg.rows import namedtuple_row
 
-from trunkline.monitor import Monitor, Overview
+from trunkline import Client
+from trunkline.records import Overview
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Patient:
         return bool(self.rows("select pg_is_in_recovery()")[0][0])
 
     @cached_property
-    def client(self) -> Monitor:
-        return Monitor(self.connection)
+    def client(self) -> Client:
+        return Client(self.connection)
 
     @cached_property
     def queues(self) -> list[Overview]:

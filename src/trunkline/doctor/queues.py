@@ -7,7 +7,7 @@ from shlex import quote
 
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.humanize import age, count
-from trunkline.monitor import DeadLetterCause, Overview
+from trunkline.records import DeadLetterCause, Overview
 
 NO_RIGHTS = Finding(
     "unchecked",

@@ -2,9 +2,9 @@
 
 import secrets
 
+from trunkline._sync.client.drivers.psycopg import Session, meets_pooler
+from trunkline.client.drivers import version as handshake
 from trunkline.doctor.findings import Finding, Findings, Patient
-from trunkline.drivers import version as handshake
-from trunkline.drivers.psycopg_sync import Session, meets_pooler
 from trunkline.errors import SchemaMismatch, SchemaMissing
 
 REINSTALL = "Run `trunkline install` as the database's owner."

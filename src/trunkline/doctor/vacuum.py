@@ -7,7 +7,7 @@ from psycopg import sql
 
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.humanize import age, count
-from trunkline.monitor import VacuumHolder
+from trunkline.records import VacuumHolder
 
 _MANY_TRANSACTIONS = 1_000_000
 _MANY_DEAD_ROWS = 50_000

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from trunkline.drivers.psycopg_common import check_dsn
+from trunkline.client.drivers.psycopg_common import check_dsn
 from trunkline.pgmq_import.report import Busy, NoPgmq, Observer, QueueSummary, Report
 from trunkline.pgmq_import.session import Session
 from trunkline.pgmq_import.transfer import Outdated, transfer

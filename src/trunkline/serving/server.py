@@ -35,7 +35,7 @@ class _BoundedProtocol(HttpToolsProtocol):
         if self._answered_at < since and (self.flow.write_paused or not answering):
             self.transport.abort()  # close() would wait for the client to read
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unparsed += len(data)
         super().data_received(data)
         if self._unparsed > _LONGEST_HEAD and not self.transport.is_closing():

@@ -9,13 +9,14 @@ from uuid import uuid4
 import msgspec
 
 from trunkline.serving.address import host_name, is_loopback
-from trunkline.sqs import actions, query
-from trunkline.sqs.context import Context, Result
+from trunkline.sqs import actions
+from trunkline.sqs.actions.context import Context, Result
+from trunkline.sqs.actions.sending import LARGEST
 from trunkline.sqs.database import Database
-from trunkline.sqs.errors import SqsError
-from trunkline.sqs.keys import Key
-from trunkline.sqs.sending import LARGEST
-from trunkline.sqs.signature import Head, Signature
+from trunkline.sqs.protocol import query
+from trunkline.sqs.protocol.errors import SqsError
+from trunkline.sqs.protocol.keys import Key
+from trunkline.sqs.protocol.signature import Head, Signature
 from trunkline.sqs.waiting import Waiting
 from trunkline.worker.recovery import TRANSIENT
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, NamedTuple, TypeVar
 
-from trunkline.sqs.errors import SqsError
+from trunkline.sqs.protocol.errors import SqsError
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")

@@ -8,10 +8,10 @@ import msgspec
 import psycopg
 
 from trunkline import errors
-from trunkline.drivers import Statement
+from trunkline.client.drivers import Statement
 from trunkline.sqs.combining import Combiner, Refusal
-from trunkline.sqs.errors import SqsError, no_such_queue
-from trunkline.worker.connections_async import AsyncConnections
+from trunkline.sqs.protocol.errors import SqsError, no_such_queue
+from trunkline.worker.connections import AsyncConnections
 from trunkline.worker.deadlines import Deadlines
 
 Role = str | None  # None is the role of the server's own connections

@@ -12,7 +12,7 @@ from trunkline.serving.address import Address
 from trunkline.serving.server import Server
 from trunkline.sqs.app import App, logger
 from trunkline.sqs.database import Database, Role
-from trunkline.sqs.keys import Key
+from trunkline.sqs.protocol.keys import Key
 from trunkline.worker.recovery import Backoff
 
 

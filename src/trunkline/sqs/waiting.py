@@ -5,7 +5,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from time import monotonic
 
-from trunkline import calls
+from trunkline.client import calls
 from trunkline.sqs.database import Database, Role
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
 

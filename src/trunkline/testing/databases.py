@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Identifier
 
 from trunkline import schema
-from trunkline.drivers.psycopg_common import check_dsn
+from trunkline.client.drivers.psycopg_common import check_dsn
 from trunkline.errors import InvalidArgument
 
 _DISCONNECT = "select pg_terminate_backend(pid) from pg_stat_activity where datname = %s"

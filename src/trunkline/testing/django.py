@@ -9,7 +9,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from psycopg.conninfo import conninfo_to_dict
 
-from trunkline.drivers.psycopg_common import check_dsn
+from trunkline.client.drivers.psycopg_common import check_dsn
 
 # The other options describe the project's own server, or would keep connections to it.
 _KEPT_OPTIONS = ("isolation_level", "server_side_binding")

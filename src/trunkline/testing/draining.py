@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from trunkline.worker import Worker
-from trunkline.worker.outcomes import logger
+from trunkline.worker.run.outcomes import logger
 
 _GRACE = 1.0  # for the other handlers, once a drain has failed
 _OnError = Callable[[BaseException, str], None]

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar, Unpack
 
 import psycopg
 
-from trunkline import calls
-from trunkline.client import Client
-from trunkline.drivers.psycopg_common import check_dsn, translate
+from trunkline._sync.client.client import Client
+from trunkline.client import calls
+from trunkline.client.drivers.psycopg_common import check_dsn, translate
 from trunkline.errors import InvalidArgument, InvalidBody
 from trunkline.models import Duration, Queue, check_options
 from trunkline.testing import draining

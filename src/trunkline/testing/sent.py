@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypedDict, TypeVar
 
-from trunkline import calls
+from trunkline.client import calls
 from trunkline.codec import UNTYPED
 from trunkline.humanize import count
 from trunkline.models import Duration

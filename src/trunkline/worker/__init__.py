@@ -2,6 +2,6 @@
 
 from trunkline.worker.app import Worker
 from trunkline.worker.health import Health
-from trunkline.worker.outcomes import Reject, Retry
+from trunkline.worker.run.outcomes import Reject, Retry
 
 __all__ = ["Health", "Reject", "Retry", "Worker"]

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
-from trunkline import calls
+from trunkline.client import calls
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Message, Queue
 from trunkline.records import DeadLetter
 from trunkline.worker.health import Health
-from trunkline.worker.hooks import Hooks
-from trunkline.worker.outcomes import logger
+from trunkline.worker.lifecycle import Run
 from trunkline.worker.registration import (
     SHORTEST_LEASE,
     Handler,
@@ -25,7 +24,8 @@ from trunkline.worker.registration import (
     checked_seconds,
     has_yield,
 )
-from trunkline.worker.run import Run
+from trunkline.worker.run.hooks import Hooks
+from trunkline.worker.run.outcomes import logger
 
 F = TypeVar("F", bound=Handler)
 H = TypeVar("H", bound=Callable[[Message[Any]], Any])

@@ -9,8 +9,8 @@ from weakref import WeakSet
 
 import psycopg
 
-from trunkline.drivers import psycopg_common
-from trunkline.worker.outcomes import logger
+from trunkline.client.drivers import psycopg_common
+from trunkline.worker.run.outcomes import logger
 
 Connection = psycopg.BaseConnection[Any]
 

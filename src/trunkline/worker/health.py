@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 
-from trunkline.worker.consumer import Consumer
+from trunkline.worker.fetch.consumer import Consumer
 
 _TOLERATED_STUCK = 10
 

@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from trunkline.worker.outcomes import logger
+from trunkline.worker.run.outcomes import logger
 
 TRANSIENT = (
     psycopg.OperationalError,

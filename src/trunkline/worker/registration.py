@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import Any
 
-from trunkline import calls
+from trunkline.client import calls
 from trunkline.codec import MAX_BATCH_MESSAGES
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Queue

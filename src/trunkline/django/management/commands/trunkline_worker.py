@@ -17,8 +17,8 @@ from trunkline.errors import InvalidArgument, QueueNotFound, SchemaMissing, Trun
 from trunkline.humanize import parse_duration
 from trunkline.loading import load_worker
 from trunkline.logs import stderr_handler
-from trunkline.supervisor import serve
 from trunkline.worker import Worker
+from trunkline.worker.process import serve
 
 
 class Command(BaseCommand):

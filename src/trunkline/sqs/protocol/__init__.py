@@ -1,0 +1,1 @@
+"""SQS on the wire: requests, signatures, message contents and errors."""

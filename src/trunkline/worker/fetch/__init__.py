@@ -1,0 +1,1 @@
+"""Getting messages from the database, keeping their leases, and settling them."""

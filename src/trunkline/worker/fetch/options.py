@@ -1,0 +1,50 @@
+"""Keeping consumers in step with their queues' options in the database."""
+
+from datetime import timedelta
+
+from trunkline.client import calls
+from trunkline.client.drivers import Statement
+from trunkline.models import Queue
+from trunkline.records import QueueInfo
+from trunkline.worker.connections import AsyncConnections
+from trunkline.worker.fetch.consumer import Consumer
+from trunkline.worker.run.outcomes import logger
+
+_OPTIONS = Statement(
+    "select q.* from trunkline.heartbeat($1::text, $2::text[], $3::bigint[]::integer[]) "
+    "with ordinality u (name, n), "
+    f"lateral ({calls.select_record(QueueInfo).format('trunkline.list_queues(u.name)')}) q "
+    "order by u.n",
+    ("text", "text[]", "bigint[]"),
+)
+
+
+async def read_options(connections: AsyncConnections, consumers: list[Consumer]) -> list[QueueInfo]:
+    """The same statement is the worker's heartbeat."""
+    queues, slots = [c.queue for c in consumers], [c.registration.concurrency for c in consumers]
+    rows = await connections.run(_OPTIONS, [consumers[0]._services.name, queues, slots])
+    infos = [QueueInfo(*row) for row in rows]
+    for consumer, info in zip(consumers, infos, strict=True):
+        consumer.configure(info)
+    return infos
+
+
+def warn_of_differences(queue: Queue[object] | str, info: QueueInfo) -> None:
+    declared = calls.queue_options(queue.options) if isinstance(queue, Queue) else {}
+    for name, value in declared.items():
+        wanted, actual = _plain(value), _plain(getattr(info, name))
+        if wanted != actual:
+            logger.warning(
+                "Queue %r is declared with %s=%r, but the database has %r, which applies. "
+                "create_queue() sets the declared options.",
+                *(info.name, name, wanted, actual),
+            )
+
+
+def _plain(value: object) -> object:
+    """A value that compares equal whether it was given in Python or read from the database."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, float):
+        return round(value, 6)
+    return None if value is calls.NULL else value

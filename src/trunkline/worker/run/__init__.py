@@ -1,0 +1,1 @@
+"""Running handlers and hooks on the messages that were fetched."""

@@ -1,0 +1,1 @@
+"""`Message.transaction()`: a handler's writes and the ack, in one commit."""

@@ -1,1 +1,0 @@
-from tests.worker.conftest import proxy, spawn  # noqa: F401
