@@ -15,7 +15,7 @@ def serving(dsn: str) -> Iterator[Callable[..., bytes]]:
 
     def fetch(path: str, method: str = "GET") -> bytes:
         with closing(HTTPConnection(address)) as connection:
-            connection.request(method, f"/{path}", headers={"Origin": f"http://{address}"})
+            connection.request(method, f"/{path}", headers=headers)
             response = connection.getresponse()
             if response.status >= 400:
                 raise RuntimeError(f"/{path} answered {response.status}")
@@ -25,7 +25,9 @@ def serving(dsn: str) -> Iterator[Callable[..., bytes]]:
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as server:
         try:
-            address = urlsplit(server.stdout.readline().split()[-1]).netloc
+            link = urlsplit(server.stdout.readline().split()[-1])
+            address, password = link.netloc, link.query.removeprefix("password=")
+            headers = {"Origin": f"http://{address}", "Authorization": f"Bearer {password}"}
             yield fetch
         finally:
             server.terminate()

@@ -6,6 +6,8 @@ import re
 import subprocess
 from contextlib import contextmanager
 
+import httpx
+
 from tests.cli.commands import TRUNKLINE
 
 ORIGIN = "http://localhost"
@@ -36,9 +38,21 @@ def every_page(web, queue="q"):
     return pages + [web.get("/message", params={"queue": queue, "id": id}) for id in range(7)]
 
 
+def root_of(link):
+    return link.partition("?")[0]
+
+
+@contextmanager
+def signed_in(link, **options):
+    """An HTTP client that has opened the link."""
+    with httpx.Client(base_url=root_of(link), trust_env=False, **options) as web:
+        assert web.get(link).status_code == 303
+        yield web
+
+
 @contextmanager
 def serving(dsn, *options, env=None):
-    """Runs `trunkline serve`, and yields its URL and process."""
+    """Runs `trunkline serve`, and yields the link that it prints and its process."""
     command = [*TRUNKLINE, "serve", "--dsn", dsn, "--port", "0", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **pipes, text=True, env=os.environ | (env or {})) as process:

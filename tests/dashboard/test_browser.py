@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.dashboard.site import ODD_NAME, ODD_TEXT, PAGES, fill, serving
+from tests.dashboard.site import ODD_NAME, ODD_TEXT, PAGES, fill, root_of, serving
 from tests.support import ids
 from trunkline.dashboard.formats import link
 
@@ -20,8 +20,10 @@ def browser():
 @pytest.fixture
 def page(browser, dsn, sql):
     """A page that must log no error, such as a breach of the policy, and ask no other host."""
-    with serving(dsn) as (url, _), browser.new_context(base_url=url) as context:
+    with serving(dsn) as (printed, _), browser.new_context(base_url=root_of(printed)) as context:
+        url = root_of(printed)
         page = context.new_page()
+        page.goto(printed)
         page.set_default_timeout(10_000)
         faults = []
         page.on("console", lambda message: faults.append(message.text))
@@ -29,6 +31,38 @@ def page(browser, dsn, sql):
         page.on("request", lambda asked: asked.url.startswith(url) or faults.append(asked.url))
         yield page
         assert faults == []
+
+
+def test_the_link_signs_in_and_leaves_its_password_nowhere(browser, dsn, sql):
+    fill(sql.client)
+    with (
+        serving(dsn) as (first, process),
+        serving(dsn) as (second, _),
+        browser.new_context() as context,
+    ):
+        url, password = first.split("?password=")
+        page = context.new_page()
+        assert page.goto(url).status == 401
+        expect(page.locator("body")).to_contain_text("open the link")
+        assert page.goto(f"{root_of(second)}?password={password}").status == 401
+
+        asked = []
+        page.on("request", lambda request: asked.append(request))
+        page.goto(f"data:text/html,<a href='{first}'>from another site</a>")
+        page.get_by_role("link").click()
+        expect(page.get_by_role("link", name="q", exact=True)).to_be_visible()
+        assert page.url == url
+        assert page.evaluate("document.referrer + document.cookie") == ""
+        asked_after = asked[[request.url for request in asked].index(first) + 1 :]
+        assert url in [request.url for request in asked_after]
+        for request in asked_after:
+            assert password not in f"{request.url} {request.all_headers()}"
+
+        assert page.goto(second).status == 200
+        page.goto(url + link("message", queue="q", id=1))
+        expect(page.locator("main")).to_contain_text("secret")
+        process.terminate()
+        assert password not in "".join(process.communicate())
 
 
 def test_an_operator_pauses_a_queue_and_redrives_a_group(page, sql):

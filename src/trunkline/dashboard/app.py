@@ -13,6 +13,7 @@ from trunkline.client.drivers.sources import AsyncSource
 from trunkline.dashboard.database import Database
 from trunkline.dashboard.guard import Authorize, Guard
 from trunkline.dashboard.pages import Pages
+from trunkline.dashboard.passwords import RandomPassword
 from trunkline.dashboard.rendering import show_error
 from trunkline.errors import TrunklineError
 
@@ -28,7 +29,7 @@ class Dashboard:
         self,
         source: AsyncSource,
         *,
-        password: str | None = None,
+        password: str | RandomPassword | None = None,
         authorize: Authorize | None = None,
         allowed_hosts: Iterable[str] = (),
         read_only: bool = True,

@@ -1,7 +1,5 @@
 """Who may ask, under which host name, and from which site."""
 
-import base64
-import hmac
 from collections.abc import Awaitable, Callable, Iterable
 from inspect import isawaitable
 from ipaddress import ip_address
@@ -12,7 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from trunkline.dashboard.guesses import Guesses
+from trunkline.dashboard.passwords import ChosenPassword, RandomPassword
 from trunkline.errors import InvalidArgument
 from trunkline.serving.address import host_name
 
@@ -29,20 +27,13 @@ _HEADERS = {
 }
 
 
-def is_direct(request: Request) -> bool:
-    """False if a proxy says that it passed the request on, perhaps from another machine."""
-    return not any(
-        name in request.headers for name in ("forwarded", "x-forwarded-for", "x-real-ip")
-    )
-
-
 class Guard:
     """Refuses what is not allowed, and puts the security headers on every response."""
 
     def __init__(
         self,
         app: ASGIApp,
-        password: str | None,
+        password: str | RandomPassword | None,
         authorize: Authorize | None,
         allowed_hosts: Iterable[str],
         read_only: bool,
@@ -52,8 +43,7 @@ class Guard:
         if isinstance(allowed_hosts, str):
             raise InvalidArgument("allowed_hosts must be a list of names, got a str")
         self._app = app
-        self._password = password
-        self._guesses = Guesses()
+        self._password = ChosenPassword(password) if isinstance(password, str) else password
         self._authorize = authorize
         self._hosts = {"localhost", *(host.lower() for host in allowed_hosts)}
         self._read_only = read_only
@@ -75,8 +65,8 @@ class Guard:
         headers = request.headers
         if not self._knows(headers.get("host", "")):
             return PlainTextResponse("This host name is not among the allowed hosts.", 400)
-        if self._password and (refusal := self._check_password(request, self._password)):
-            return refusal
+        if self._password and (answer := self._password.check(request)):
+            return answer
         if self._authorize:
             verdict = self._authorize(request)
             if not (await verdict if isawaitable(verdict) else verdict):
@@ -89,20 +79,6 @@ class Guard:
             return PlainTextResponse("A change must come from the dashboard's own pages.", 403)
         return None
 
-    def _check_password(self, request: Request, password: str) -> Response | None:
-        """Past the limit even the right one is refused, or the answer would tell a guesser."""
-        host = request.client.host if request.client else ""
-        if seconds := self._guesses.wait(host):
-            text = f"There were too many wrong passwords. Try again in {seconds} s."
-            return PlainTextResponse(text, 429, {"Retry-After": str(seconds)})
-        offered = _offered(request.headers)
-        if hmac.compare_digest(offered, password.encode()):
-            return None
-        if offered:
-            self._guesses.note_wrong(host, offered)
-        challenge = {"WWW-Authenticate": 'Basic realm="Trunkline", charset="UTF-8"'}
-        return PlainTextResponse("The password is missing or wrong.", 401, challenge)
-
     def _knows(self, host: str) -> bool:
         """Another site can point its own name at this server, but it cannot own an address."""
         name = host_name(host.lower()) or ""
@@ -111,17 +87,6 @@ class Guard:
         except ValueError:
             return bool(name) and name in self._hosts
         return True
-
-
-def _offered(headers: Headers) -> bytes:
-    """A bearer token, or the password of any user name."""
-    scheme, _, value = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return value.encode("latin-1")
-    try:
-        return base64.b64decode(value).partition(b":")[2] if scheme.lower() == "basic" else b""
-    except ValueError:
-        return b""
 
 
 def _is_same_origin(headers: Headers) -> bool:

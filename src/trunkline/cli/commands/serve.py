@@ -28,14 +28,15 @@ def serve(
 ) -> None:
     """Serve the dashboard, and /metrics for Prometheus.
 
-    Off loopback it needs a password, in TRUNKLINE_SERVE_PASSWORD.
+    It prints a link that signs your browser in. To choose the password, as you must off
+    loopback, set TRUNKLINE_SERVE_PASSWORD.
     """
     from trunkline.logs import log_to_stderr
     from trunkline.serving.address import Address, is_loopback
 
     with listening.needs_extra("serve"):
         from trunkline.dashboard import Dashboard, server
-        from trunkline.dashboard.guard import is_direct
+        from trunkline.dashboard.passwords import RandomPassword
 
     password = os.environ.get(PASSWORD) or None
     if allow_host and not password:
@@ -45,13 +46,17 @@ def serve(
     address = Address(host, port, certificate, plain_http)
     with connect(dsn) as client:
         client.list_queues()  # a wrong DSN or a missing schema fails now
+    random = RandomPassword()
     dashboard = Dashboard(
         resolve_dsn(dsn),
-        password=password,
-        authorize=None if password else is_direct,
+        password=password or random,
         allowed_hosts=[host, *(allow_host or [])],
         read_only=read_only,
     )
+
+    def announce(url: str) -> None:
+        typer.echo(f"Serving {url}/" if password else f"Serving {random.link(url)}")
+
     log_to_stderr()
     with suppress(KeyboardInterrupt):  # being told to stop is how this command ends
-        server.serve(dashboard, address, lambda url: typer.echo(f"Serving {url}/"))
+        server.serve(dashboard, address, announce)
