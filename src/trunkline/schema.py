@@ -12,6 +12,7 @@ from trunkline.client.drivers.version import SCHEMA_VERSION
 __all__ = ["SCHEMA_VERSION", "install", "install_sql"]
 
 _SQL = files("trunkline") / "sql"
+_ENGINE = ("common", "admin", "queue", "watermark", "routing", "observe", "upkeep")
 _FUNCTION = re.compile(
     r"^create or replace function (\w+)\.(\w+)\(.*?\$\$.*?\$\$[^;]*;", re.MULTILINE | re.DOTALL
 )
@@ -62,11 +63,11 @@ def install_sql(*, pgmq: bool = False, mq: bool = False, citus: bool = False) ->
     """The installation as one SQL statement, which is atomic, repeatable and safe to race."""
     parts = {
         "version": str(SCHEMA_VERSION),
-        "tables": (_SQL / "tables.sql").read_text("utf-8"),
+        "tables": _read("tables"),
         "installer": _read("installer"),
-        "locking": _FUNCTION.sub(_LOAD, (_SQL / "functions/lock_tables.sql").read_text("utf-8")),
+        "locking": _FUNCTION.sub(_LOAD, (_SQL / "admin/lock_tables.sql").read_text("utf-8")),
         "upgrades": "".join(map(_upgrade, range(2, SCHEMA_VERSION + 1))),
-        "engine": _load("trunkline", "functions", "facades/sqs"),
+        "engine": _load("trunkline", *_ENGINE, "facades/sqs"),
         "options": _facade("pgmq", pgmq) + _facade("mq", mq) + _citus(citus),
     }
     return (_SQL / "install.sql").read_text("utf-8").format_map(parts)

@@ -20,7 +20,7 @@ def headers(*patterns):
 
 def test_each_stand_in_has_the_signature_of_the_function_that_it_replaces():
     """With another, it would stand beside that function and not in its place."""
-    engine = headers("functions/*.sql", "facades/*/*.sql")
+    engine = headers("[!c]*/*.sql", "common/*.sql", "facades/*/*.sql")
     differing = {name for name, _ in headers("citus/coordinator/*", "citus/shard/*") - engine}
     only_on_citus = {
         *("_one_server_mark", "_unmark_functions", "_stop_latecomer", "_upkeep_parts"),

@@ -39,10 +39,10 @@ class NextRelease:
         shutil.copytree(Path(trunkline.__file__).parent, package)
         self.version = SCHEMA_VERSION + 1
         _edit([package / "drivers/version.py"], r"(?<=\nSCHEMA_VERSION = )\d+", str(self.version))
-        _edit([package / "sql/tables.sql"], r"\Z", TABLE_CHANGES)
+        (package / "sql/tables/9_next.sql").write_text(TABLE_CHANGES)
         (package / f"sql/upgrades/{self.version}.sql").write_text(TABLE_CHANGES)
         for pattern, replacement in _FUNCTION_CHANGES.items():
-            _edit(package.glob("sql/f*/**/*.sql"), pattern, replacement)
+            _edit(_function_files(package), pattern, replacement)
 
         self.path = os.pathsep.join([str(directory), os.environ.get("PYTHONPATH", "")])
         self.script = self.command("install", "--print").stdout
@@ -50,6 +50,10 @@ class NextRelease:
 
     def command(self, *arguments):
         return command(*arguments, env={"PYTHONPATH": self.path})
+
+
+def _function_files(package):
+    return [file for file in package.glob("sql/*/**/*.sql") if "citus" not in file.parts[-3:]]
 
 
 def _edit(files, pattern, replacement):
