@@ -51,11 +51,14 @@ def _upgrade(version: int) -> str:
 
 def _citus(wanted: bool) -> str:
     """An installation that is distributed stays so unasked."""
-    parts = ["definitions", "distributed", "shard", "coordinator"]
+    folders = ["coordinator", "generator", "nodes", "shard"]
+    folders += ["overrides/coordinator", "overrides/shard"]
+    parts = {folder: _read(f"citus/{folder}") for folder in folders}
+    parts["manifest"] = (_SQL / "citus" / "manifest.sql").read_text("utf-8")
     steps = (_SQL / "citus" / "install.sql").read_text("utf-8")
     return _when(
         "true" if wanted else "to_regclass('trunkline.home') is not null",
-        steps.format(version=SCHEMA_VERSION, **{part: _read(f"citus/{part}") for part in parts}),
+        steps.format(version=SCHEMA_VERSION, **parts),
     )
 
 

@@ -73,20 +73,6 @@ def test_a_transaction_can_install_and_send(empty_dsn):
         assert ids(sql.client.receive("q")) == [1]
 
 
-def test_the_coordinator_reads_no_distributed_table_in_a_public_call(dsn, sql):
-    """A function that mixes the coordinator's tables with a shard's needs a stand-in."""
-    schema.install(dsn, pgmq=True)
-    mixed = sql.column(
-        r"""with s as (select * from trunkline._survey(
-                'function trunkline._scatter( function trunkline._route('))
-            select distinct f.name from s f join pg_proc p on p.oid = f.id
-            where f.name in (select unnest(r.reach) from s r where r.name !~ '\._')
-              and p.prosrc ~ (select format('(from|join|into|update) trunkline\.(%s)\M(?!\()',
-                                            string_agg(t.name, '|')) from trunkline._sharded() t)"""
-    )
-    assert mixed == ["pgmq._write_archive"]  # It locks one row by its key, which Citus can route.
-
-
 def test_moving_by_logical_replication_is_refused(sql):
     with refused("0A000", "drain the old ones"):
         sql.run("select trunkline.begin_move()")

@@ -11,14 +11,12 @@ from trunkline.schema import SCHEMA_VERSION
 
 TABLE_CHANGES = """
 alter table trunkline.queue add column note text default 'none';
-if to_regclass('trunkline.home') is not null then
-    alter table trunkline.home add column note text default 'none';
-end if;
 alter table trunkline.message add column weight integer not null default 1;
 create index dead_letter_died on trunkline.dead_letter (died_at) where attempt < 0;
 create table trunkline.novelty (queue_id integer primary key references trunkline.queue);
 create table trunkline.tally (queue_id integer primary key, total bigint);
 """
+_TALLY_ON_CITUS = "('trunkline.tally', 'queue_id'), ('trunkline.novelty', null), "
 _DEFINE = "create or replace function "
 # Each gains an argument, which makes another function of it.
 _WIDENED = ("trunkline.send", "trunkline.pause", "trunkline._require_reader", "pgmq.purge_queue")
@@ -38,9 +36,14 @@ class NextRelease:
         package = directory / "trunkline"
         shutil.copytree(Path(trunkline.__file__).parent, package)
         self.version = SCHEMA_VERSION + 1
-        _edit([package / "drivers/version.py"], r"(?<=\nSCHEMA_VERSION = )\d+", str(self.version))
+        _edit(
+            [package / "client/drivers/version.py"],
+            r"(?<=\nSCHEMA_VERSION = )\d+",
+            str(self.version),
+        )
         (package / "sql/tables/9_next.sql").write_text(TABLE_CHANGES)
         (package / f"sql/upgrades/{self.version}.sql").write_text(TABLE_CHANGES)
+        _edit([package / "sql/citus/manifest.sql"], r"(?=\('trunkline.call',)", _TALLY_ON_CITUS)
         for pattern, replacement in _FUNCTION_CHANGES.items():
             _edit(_function_files(package), pattern, replacement)
 

@@ -3,11 +3,13 @@
 
 -- prepare_wait and overview leave the floor and the clock to the shard.
 create or replace function trunkline._floor(q trunkline.queue) returns trunkline.floor
-language sql as $$ select null::trunkline.floor $$;
+language sql as $$  -- replaces 75794af3
+    select null::trunkline.floor
+$$;
 
 create or replace function trunkline._next_available(
     q trunkline.queue, f trunkline.floor, horizon timestamptz
-) returns timestamptz language sql as $$
+) returns timestamptz language sql as $$  -- replaces ba5a4820
     select clock_timestamp() + min(w) from trunkline._part_wait(q, horizon - clock_timestamp()) w
 $$;
 
@@ -16,7 +18,7 @@ create or replace function trunkline._gauge(
 ) returns table (
     ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
     estimated boolean
-) language sql as $$
+) language sql as $$  -- replaces 198e2354
     select c.ready, c.delayed, c.leased, c.blocked, c.dead, c.oldest_age, c.estimated
     from trunkline._count_queue(q, effort) c
 $$;
@@ -26,7 +28,7 @@ create or replace function trunkline.claim_dead_letter(
 ) returns table (
     queue text, id bigint, body json, errors jsonb, reason text, attempt integer, headers jsonb,
     key text, priority smallint, sent_at timestamptz, died_at timestamptz
-) language plpgsql as $$
+) language plpgsql as $$  -- replaces 1245b90b
 declare
     q trunkline.queue;
 begin
@@ -44,7 +46,7 @@ create or replace function trunkline.publish(
     topic text, body anycompatible, headers jsonb default null, delay interval default '0',
     key text default null, dedupe text default null, priority integer default 0,
     ttl interval default null, deliver_at timestamptz default null
-) returns table (queue text, id bigint) language plpgsql as $$
+) returns table (queue text, id bigint) language plpgsql as $$  -- replaces 8155aa4f
 declare
     document json := trunkline._json(body);
 begin
@@ -59,7 +61,7 @@ create or replace function trunkline.replay(
     max_messages integer default 1000, since timestamptz default null,
     inout until timestamptz default null, up_to_id bigint default null,
     out replayed integer, out last_id bigint
-) language plpgsql as $$
+) language plpgsql as $$  -- replaces aafe3761
 declare
     q trunkline.queue := trunkline._queue(coalesce(target, queue), 'produce');
     page trunkline.passage[];
@@ -74,4 +76,6 @@ begin
 end $$;
 
 create or replace function trunkline._skip(q trunkline.queue, count integer) returns bigint
-language sql as $$ select min(n) from trunkline._part_skip(q, count) n $$;
+language sql as $$  -- replaces 72e468ff
+    select min(n) from trunkline._part_skip(q, count) n
+$$;

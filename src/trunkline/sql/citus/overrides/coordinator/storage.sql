@@ -1,16 +1,22 @@
 -- The coordinator's stand-ins for what would alter a distributed table, or needs no doing on one.
 
 create or replace function trunkline._open_period(kept_for interval) returns boolean
-language sql as $$ select false $$;
+language sql as $$  -- replaces 8ede588d
+    select false
+$$;
 
 create or replace function trunkline._drop_periods() returns bigint
-language sql as $$ select 0::bigint $$;
+language sql as $$  -- replaces bb3c658a
+    select 0::bigint
+$$;
 
 create or replace function trunkline._pace_vacuum(xid_age integer) returns bigint
-language sql as $$ select 0::bigint $$;
+language sql as $$  -- replaces 48e29f07
+    select 0::bigint
+$$;
 
 create or replace function trunkline.begin_move() returns void
-language plpgsql as $$
+language plpgsql as $$  -- replaces 7fe62783
 begin
     perform trunkline._require_owner();
     raise feature_not_supported using
@@ -20,8 +26,12 @@ end $$;
 
 -- No store is unlogged.
 create or replace function trunkline._add_witness(q trunkline.queue, id bigint) returns void
-language plpgsql as $$ begin end $$;
+language plpgsql as $$  -- replaces adb394c9
+    begin end
+$$;
 
 -- _follow_queue has removed what the shards held.
 create or replace function trunkline._drop_contents(q trunkline.queue) returns void
-language plpgsql as $$ begin end $$;
+language plpgsql as $$  -- replaces 4ef06420
+    begin end
+$$;

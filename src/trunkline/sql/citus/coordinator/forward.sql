@@ -1,43 +1,4 @@
 -- Taking a call from the coordinator to the shard of its queue, in the caller's transaction.
--- Arguments and results travel as text.
-
--- Citus commits a transaction that wrote on one node in one phase, even if it also wrote to plain
--- tables here, and a crash could then keep one write without the other. A write to a Citus table on
--- the coordinator, even of nothing, makes it use two. In one phase, Citus would also hide the SQLSTATE
--- of a failure to serialize.
---
--- Citus also overlooks a write to a second node if it comes over a connection that a read has opened.
--- So the shards that were written to are counted here, by the lock that it holds on each: of class 8
--- for colocated shards, and 4 for others.
-create or replace function trunkline._before_commit() returns boolean
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
-begin
-    if pg_current_xact_id_if_assigned() is not null
-       or current_setting('transaction_isolation') = 'serializable'
-       or (select count(*) > 1 from pg_locks l
-           where l.pid = pg_backend_pid() and l.locktype = 'advisory' and l.objsubid in (4, 8)) then
-        delete from trunkline.two_phase;
-    end if;
-    return true;
-end $$;
-
--- Has _before_commit called when this transaction commits, which is when PostgreSQL runs the query
--- of a held cursor. A deferred trigger would itself be a write here, and so cost every call both
--- phases.
-create or replace function trunkline._watch_commit() returns void
-language plpgsql as $$
-begin
-    if exists (select from pg_cursor() c where c.name = 'trunkline_commit') then
-        -- Only an earlier transaction's is closed, since no savepoint would bring it back.
-        if current_setting('trunkline.watching', true) = 'on' then
-            return;
-        end if;
-        execute 'close trunkline_commit';
-    end if;
-    perform set_config('trunkline.watching', 'on', true);
-    execute 'declare trunkline_commit no scroll cursor with hold for
-             select trunkline._before_commit()';
-end $$;
 
 -- Returns the id of a table's shard for a part. The shards of all tables for one part move together,
 -- and are known by that of trunkline.call.
@@ -84,14 +45,14 @@ begin
 end $$;
 
 -- Runs a function on one part of a queue and returns its rows. Then does what only the coordinator
--- can: reserves the ids that were drawn, notifies, and delivers dead letters to other queues. A null
--- first argument stands for the queue's row.
-create or replace function trunkline._route(
-    q trunkline.queue, part integer, writing boolean, entry text, arguments text[]
+-- can: reserves the ids that were drawn, notifies, and delivers dead letters to other queues.
+create or replace function trunkline._call_part(
+    q trunkline.queue, part integer, request trunkline.request
 ) returns text[] language plpgsql as $$
 declare
     -- This also takes the lock that makes drop_queue wait.
-    reserved bigint := case when writing then coalesce(pg_sequence_last_value(q.ids), 0) end;
+    reserved bigint := case when request.writing then coalesce(pg_sequence_last_value(q.ids), 0) end;
+    arguments text[] := request.arguments;
     context text[] := array[
         trunkline._caller()::text,
         case when trunkline._is_owner() then 'produce consume monitor any manage' else concat(
@@ -110,7 +71,7 @@ begin
         arguments[1] := there;
     end if;
     for tries in 1..4 loop
-        result := trunkline._travel(part, writing, entry, context, arguments);
+        result := trunkline._travel(part, request.writing, request.entry, context, arguments);
         exit when result is not null;
         perform trunkline._adopt(q, part, tries);
     end loop;
@@ -133,14 +94,13 @@ begin
 end $$;
 
 -- Runs a function where its queue is, and returns its rows.
-create or replace function trunkline._forward(
-    q trunkline.queue, writing boolean, entry text, names text[], arguments text[]
-) returns text[] language plpgsql as $$
+create or replace function trunkline._forward(q trunkline.queue, request trunkline.request)
+returns text[] language plpgsql as $$
 declare
     parts integer[] := trunkline._parts(q);
 begin
-    return case when parts = '{}' then trunkline._route(q, q.id, writing, entry, arguments)
-                else trunkline._scatter(q, parts, writing, entry, names, arguments) end;
+    return case when parts = '{}' then trunkline._call_part(q, q.id, request)
+                else trunkline._scatter(q, parts, request) end;
 end $$;
 
 -- Returns the row of a queue, or nulls. The shard checks the caller's rights.

@@ -1,47 +1,10 @@
--- The tables that Citus adds, and the distribution of the engine's.
+-- Distributing the tables that the manifest names.
 
-if to_regclass('trunkline.home') is null then
-    -- A copy of each queue's row, in the shard that holds its messages. `id` is that of the part.
-    create table trunkline.home (like trunkline.queue including defaults, primary key (id));
-    create index home_name on trunkline.home (name);
-
-    -- A call that writes is an insert here, so that Citus treats it as a write: it waits for a
-    -- shard that is moving, and joins two-phase commit. The call deletes its own row.
-    create table trunkline.call (queue_id integer, ticket bigint, primary key (queue_id, ticket))
-    with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 20000,
-          vacuum_truncate = false);
-
-    -- The parts of the queues that are spread. To its shard, each is a queue with that id. Any other
-    -- queue is its own only part.
-    create table trunkline.part (
-        queue_id integer not null,
-        position integer not null,  -- from 0: the remainder of its ids, divided by the parts
-        id integer not null unique,
-        primary key (queue_id, position)
-    );
-
-    -- The functions for a shard, the stamp that ends the name of their schema, and the one before.
-    create table trunkline.shard_code (
-        stamp text primary key, last_stamp text, script text not null
-    );
-
-    -- Always empty. See _before_commit.
-    create table trunkline.two_phase (never boolean primary key);
-
-    -- Before Citus copies what default privileges gave to the nodes.
-    perform trunkline._close(t)
-    from unnest('{trunkline.home,trunkline.call,trunkline.two_phase}'::text[]::regclass[]) t;
-end if;
-
--- Returns the tables that are distributed. Those that refer to a queue's row stay beside it.
+-- Returns the distributed tables, by their names in the schema, with trunkline.home first.
 create or replace function trunkline._sharded() returns table (name text, column_name text)
 language sql stable as $$
-    select c.relname::text, a.attname::text from pg_class c join pg_attribute a on a.attrelid = c.oid
-    where c.relnamespace = 'trunkline'::regnamespace and c.relkind in ('r', 'p')
-      and not c.relispartition and c.relname <> 'part' and c.relname !~ '_\d+$'
-      and a.attname = case when c.relname = 'home' then 'id' else 'queue_id' end
-      and not exists (select from pg_constraint k where k.conrelid = c.oid and k.contype = 'f')
-    order by c.relname <> 'home', c.relname
+    select split_part(t.name, '.', 2), t.shard_by from trunkline._table_manifest() t
+    where t.shard_by is not null order by t.name <> 'trunkline.home', t.name collate "C"
 $$;
 
 -- Distributes each table that is not yet, with the rows that it has. Locks those until commit.
@@ -93,4 +56,28 @@ begin
     end if;
     perform citus_add_local_table_to_metadata('trunkline.two_phase') where not exists (
         select from pg_dist_partition p where p.logicalrelid = 'trunkline.two_phase'::regclass);
+end $$;
+
+-- Gives trunkline.home the columns that an upgrade has added to trunkline.queue, and returns whether
+-- there were any. Their values are still to be copied.
+create or replace function trunkline._widen_homes() returns boolean
+language plpgsql as $$
+declare
+    additions text;
+begin
+    select string_agg(concat(
+               format('add %I %s', a.attname, format_type(a.atttypid, a.atttypmod)),
+               ' collate ' || nullif(a.attcollation, t.typcollation)::regcollation,
+               ' default ' || pg_get_expr(d.adbin, d.adrelid),
+               case when a.attnotnull then ' not null' end), ', ' order by a.attnum)
+    into additions
+    from pg_attribute a join pg_type t on t.oid = a.atttypid
+    left join pg_attrdef d on (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+    where a.attrelid = 'trunkline.queue'::regclass and a.attnum > 0 and not a.attisdropped
+      and a.attname not in (
+          select h.attname from pg_attribute h where h.attrelid = 'trunkline.home'::regclass);
+    if additions is not null then
+        execute 'alter table trunkline.home ' || additions;
+    end if;
+    return additions is not null;
 end $$;

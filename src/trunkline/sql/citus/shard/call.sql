@@ -1,14 +1,5 @@
--- What a shard has in place of the coordinator's rights, notifications and tables. These are renamed
--- for each shard, as its copies of the engine's functions are. _SHARD is the suffix of its tables.
-
-create or replace function trunkline._caller() returns name
-language sql stable as $$ select current_setting('trunkline.caller')::name $$;
-
-create or replace function trunkline._may(q trunkline.queue, need text) returns boolean
-language sql stable as $$ select strpos(current_setting('trunkline.rights'), need) > 0 $$;
-
-create or replace function trunkline._is_owner() returns boolean
-language sql stable as $$ select trunkline._may(null, 'manage') $$;
+-- A shard's end of a call. These are renamed for each shard, as its copies of the engine's functions
+-- are. _SHARD is the suffix of its tables.
 
 -- Asks the coordinator to announce the queue with this id, or for its negative only to wake it.
 create or replace function trunkline._tell(effect integer) returns boolean
@@ -17,26 +8,6 @@ language sql as $$
                 else set_config('trunkline.effects', (
                     current_setting('trunkline.effects')::integer[] || effect)::text, true) is null end
 $$;
-
-create or replace function trunkline._wake(q trunkline.queue) returns boolean
-language sql as $$ select trunkline._tell(-q.id) $$;
-
--- A queue with a negative id stands for one that receives dead letters, and may be anywhere. Its
--- messages are taken out again by _leave.
-create or replace function trunkline._announce(q trunkline.queue) returns boolean
-language sql as $$
-    select case when q.id > 0 then trunkline._tell(q.id)
-                else set_config('trunkline.targets', (
-                    current_setting('trunkline.targets')::integer[] || q.id)::text, true) is null end
-$$;
-
--- The archive has one period. Opening another would alter every shard, which a move cannot follow.
-create or replace function trunkline._period_for(q trunkline.queue) returns timestamptz
-language sql stable as $$ select timestamptz 'FIRST_PERIOD' $$;
-
--- No store is unlogged, so no sequence is ever set back.
-create or replace function trunkline._ids(q trunkline.queue) returns regclass
-language sql as $$ select q.ids $$;
 
 -- Returns the coordinator's row for a queue as this shard has it.
 create or replace function trunkline._here(inout q trunkline.queue)
@@ -64,7 +35,7 @@ begin
     ) = 0 then coalesce(pg_sequence_last_value('trunkline_CODE.letter_ids'), 0) end;
 end $$;
 
--- Ends a call. Returns what _route reads before the rows.
+-- Ends a call. Returns what _call_part reads before the rows.
 create or replace function trunkline._leave(
     part integer, writing boolean, since bigint, grouping_possible boolean
 ) returns text[] language plpgsql as $$

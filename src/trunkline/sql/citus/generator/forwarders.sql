@@ -1,0 +1,136 @@
+-- The two ends of a call to a shard. On the coordinator, a forwarder takes the place of each function
+-- that the manifest routes there. On the shard, an entry takes the call and runs the real function.
+
+-- Returns the functions that the manifest routes to a shard. `entry` names the entry of each, and
+-- `row_type` the type that is made for its OUT parameters, if it has several.
+create or replace function trunkline._forwarded()
+returns table (p pg_proc, writing boolean, spread text, merge text, entry text, row_type text)
+language sql stable as $$
+    select f.p, f.route = 'write', f.spread, f.merge, replace(f.name, '.', '_') || f.overload,
+           case when (f.p).prorettype = 'record'::regtype then
+               'trunkline.row_of_' || replace(replace(f.name, 'trunkline.', ''), '.', '_')
+               || f.overload end
+    from (select p, m.*, coalesce('_' || nullif(row_number() over (
+                     partition by m.name order by p.oid::regprocedure::text collate "C"), 1), '')
+          from trunkline._own_functions() p join trunkline._function_manifest() m
+            on m.name = p.pronamespace::regnamespace || '.' || p.proname
+          where m.route <> 'coordinator') f (p, name, route, spread, merge, overload)
+$$;
+
+-- Returns a function's arguments, without its OUT parameters.
+create or replace function trunkline._inputs(p pg_proc)
+returns table (n bigint, name text, type regtype) language sql stable as $$
+    select row_number() over (order by a.n), a.name, a.type::regtype
+    from unnest(p.proargnames, coalesce(p.proallargtypes, p.proargtypes::oid[]), p.proargmodes)
+         with ordinality a (name, type, mode, n)
+    where coalesce(a.mode, 'i') in ('i', 'b')
+$$;
+
+-- Returns how a function's result travels: as `rows`, `one` value, the `items` of an array of ids, or
+-- `nothing`.
+create or replace function trunkline._result_shape(p pg_proc) returns text
+language sql stable as $$
+    select case when p.proretset then 'rows' when p.prorettype = 'void'::regtype then 'nothing'
+                when p.prorettype = 'bigint[]'::regtype then 'items' else 'one' end
+$$;
+
+-- Returns the definition of the shard's function `entry`, which calls `p` with arguments in text.
+create or replace function trunkline._entry(p pg_proc, entry text) returns text
+language sql stable as $$
+    select format($entry$
+        create function trunkline_CODE.%I(part integer, place tid, context text[], given text[])
+        returns text[] language plpgsql %s set datestyle = iso set intervalstyle = postgres as $body$
+        declare
+            since bigint := trunkline._enter(place, context);
+            found_rows text[];
+        begin
+            %s;
+            return trunkline._leave(part, place is not null, since, %L) || found_rows;
+        end $body$;$entry$,
+        entry,
+        (select string_agg('set ' || c, ' ') from pg_proc s, unnest(s.proconfig) c
+         where s.oid = 'trunkline.receive'::regproc),
+        format(case trunkline._result_shape(p)
+                   when 'nothing' then 'perform %s'
+                   when 'rows' then 'found_rows := array(select %s::text)'
+                   when 'items' then 'found_rows := %s'
+                   else 'found_rows := array[%s::text]' end,
+               format('%s.%I(%s)', p.pronamespace::regnamespace, p.proname, (
+                   select string_agg(format(case
+                       when i.type = 'trunkline.queue'::regtype then 'trunkline._here(given[%s]::%s)'
+                       when i.type = 'anycompatible'::regtype then 'given[%s]::json'
+                       else 'given[%s]::%s' end, i.n, i.type), ', ' order by i.n)
+                   from trunkline._inputs(p) i))),
+        p.pronamespace <> 'trunkline'::regnamespace)
+$$;
+
+-- Returns the expression by which a forwarder makes its trunkline.request.
+create or replace function trunkline._request_for(
+    p pg_proc, entry text, writing boolean, spread text, merge text
+) returns text language sql stable as $$
+    select format('row(%L, %L, %L, %L, %L, %L, array[%s])::trunkline.request',
+                  entry, writing, spread, merge, array_agg(i.name order by i.n),
+                  coalesce(array_agg(i.n order by i.n) filter (where t.typcategory = 'A'), '{}'),
+                  string_agg(format(case
+                      when i.type = 'trunkline.queue'::regtype then 'null::text'
+                      when i.type = 'anycompatible'::regtype then 'trunkline._json(%I)::text'
+                      else '%I::text' end, i.name), ', ' order by i.n))
+    from trunkline._inputs(p) i join pg_type t on t.oid = i.type
+$$;
+
+-- Returns the body of a forwarder. It finds the queue, forwards `request`, and reads the result.
+create or replace function trunkline._forwarder_body(p pg_proc, request text, row_type text)
+returns text language sql stable as $$
+    select format(
+        case when p.proargtypes[0] = 'text'::regtype then
+            'declare found_queue trunkline.queue := trunkline._find(%1$I);
+             begin if found_queue.id is null then found_queue := %2$s(%1$I, ''any''); end if;
+             %3$s; end'
+        else 'declare found_queue alias for %1$I; begin %3$s; end' end,
+        p.proargnames[1],
+        case when p.pronamespace = 'trunkline'::regnamespace
+             then 'trunkline._queue' else 'pgmq._trunkline_queue' end,
+        format(
+            case when s.shape = 'nothing' then 'perform %s'
+                 when s.shape = 'rows' then 'return query select * from unnest(%s::%s[])'
+                 when s.shape = 'items' then 'return %s::%s'
+                 when p.proargmodes is null then 'return (%s)[1]::%s'
+                 when row_type is null then '%3$s := (%1$s)[1]::%2$s'
+                 else 'select * into %3$s from unnest(%1$s::%2$s[])' end,
+            format('trunkline._forward(found_queue, %s)', request),
+            coalesce(row_type, p.prorettype::regtype::text),
+            (select string_agg(quote_ident(a.name), ', ')
+             from unnest(p.proargnames, p.proargmodes) a (name, mode) where a.mode in ('o', 'b'))))
+    from trunkline._result_shape(p) s (shape)
+$$;
+
+-- Replaces each function that the manifest routes to a shard with its forwarder.
+create or replace function trunkline._make_forwarders() returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    old_type regtype;
+    f record;
+begin
+    for old_type in
+        select t.oid from pg_type t
+        where t.typnamespace = 'trunkline'::regnamespace and starts_with(t.typname, 'row_of_')
+    loop
+        execute format('drop type %s', old_type);
+    end loop;
+    for f in select * from trunkline._forwarded() loop
+        if f.row_type is not null then
+            execute format('create type %s as (%s)', f.row_type, (
+                select string_agg(format('%I %s', a.name, a.type::regtype), ', ' order by a.n)
+                from unnest((f.p).proargnames, (f.p).proallargtypes, (f.p).proargmodes)
+                     with ordinality a (name, type, mode, n)
+                where a.mode in ('o', 'b', 't')));
+        end if;
+        execute format(
+            'create or replace function %s.%I(%s) returns %s language plpgsql %s
+             set datestyle = iso set intervalstyle = postgres as %L',
+            (f.p).pronamespace::regnamespace, (f.p).proname, pg_get_function_arguments((f.p).oid),
+            pg_get_function_result((f.p).oid), case when (f.p).provolatile = 's' then 'stable' end,
+            trunkline._forwarder_body(
+                f.p, trunkline._request_for(f.p, f.entry, f.writing, f.spread, f.merge), f.row_type));
+    end loop;
+end $$;
