@@ -50,3 +50,14 @@ BY_SQLSTATE: dict[str, type[TrunklineError]] = {
     "TL005": BatchTooLarge,
     "TL006": SchemaMismatch,
 }
+
+
+def chain_of(error: BaseException) -> list[BaseException]:
+    """The error, and then all that led to it or are grouped in it."""
+    chain = [error]
+    for link in chain:
+        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for other in (link.__cause__, link.__context__, *grouped):
+            if other is not None and len(chain) < 100 and not any(other is e for e in chain):
+                chain.append(other)
+    return chain

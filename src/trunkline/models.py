@@ -1,6 +1,6 @@
 """Queues and messages, as a program sees them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from types import TracebackType
 from typing import (
@@ -22,6 +22,8 @@ from trunkline.errors import InvalidArgument, InvalidBody
 
 if TYPE_CHECKING:
     from psycopg import AsyncConnection, Connection
+
+    from trunkline.redaction import Contents
 
 T = TypeVar("T")
 Duration = timedelta | float
@@ -123,15 +125,17 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     receipt: int
     attempt: int
     raw_body: str
-    _headers: Any
+    _raw_headers: str | None
     key: str | None
     priority: int
     _sent_at: bytes
     lapses: int
     """How many earlier attempts ended with no word from their consumer, as when it crashes."""
     _body: Any = UNDECODED
+    _headers: dict[str, Any] | None = None
     _acked: bool = False
     _maybe_acked: bool = False  # by a client, in a transaction whose end the worker cannot see
+    _conflicted: bool = False  # its transaction ended in a serialization failure or a deadlock
     lease_lost: bool = False
     """Set by a worker when the lease or the timeout runs out. It may be running elsewhere."""
 
@@ -144,15 +148,17 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
                 body = self._body = self._origin.decode(self.raw_body)
             except Exception as error:  # a user's own validator can raise anything
                 self._body = UNDECODABLE
-                raise InvalidBody(f"message {self.id} cannot be decoded: {error}") from error
+                cause = contents_of([self]).cause_of(error)
+                if not isinstance(error, ValueError | msgspec.DecodeError):
+                    cause = f"{type(error).__name__}: {cause}"
+                raise InvalidBody(f"message {self.id} cannot be decoded: {cause}") from error
         return body
 
     @property
     def headers(self) -> dict[str, Any]:
-        if not isinstance(self._headers, dict):
-            self._headers = decode_headers(self._headers) if self._headers else {}
-        headers: dict[str, Any] = self._headers
-        return headers
+        if self._headers is None:
+            self._headers = decode_headers(self._raw_headers) if self._raw_headers else {}
+        return self._headers
 
     @property
     def queue(self) -> str:
@@ -173,3 +179,10 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"Message(queue={self.queue!r}, id={self.id}, attempt={self.attempt})"
+
+
+def contents_of(messages: Iterable[Message[Any]]) -> "Contents":
+    """What must stay out of these messages' errors."""
+    from trunkline.redaction import Contents  # only a failure needs it
+
+    return Contents(text for m in messages for text in (m.raw_body, m._raw_headers or ""))

@@ -66,6 +66,23 @@ def deadly_in_thread(message):
     asyncio.run(deadly(message))
 
 
+COUNT = "update counter set n = n + 1 where id = %s"
+
+
+async def counting(message):
+    print(f"attempt {message.attempt}", flush=True)
+    async with message.transaction() as connection:
+        for id in message.body:
+            await connection.execute(COUNT, [id])
+
+
+def counting_in_thread(message):
+    print(f"attempt {message.attempt}", flush=True)
+    with message.transaction() as connection:
+        for id in message.body:
+            connection.execute(COUNT, [id])
+
+
 def worker(handler, **options):
     app = Worker(**options)
     app.handler("q")(handler)
@@ -81,6 +98,10 @@ hurried_loop = worker(blocking, grace=0.1, stall_after=2)
 hurried_c = worker(blocking_in_c, grace=0.1)
 hurried_executor = worker(leaving_a_thread, grace=0.1)
 with_forks = worker(forking)
+
+counting_task, counting_thread = Worker(), Worker()
+counting_task.handler("q", concurrency=4)(counting)
+counting_thread.handler("q", concurrency=4)(counting_in_thread)
 
 poisoned = Worker()
 poisoned.handler("q", concurrency=8)(deadly)

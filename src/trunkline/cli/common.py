@@ -111,6 +111,7 @@ def transaction(option: str | None) -> Iterator["Client"]:
     from trunkline import Client
 
     with open_connection(option) as connection, connection.transaction():
+        connection.execute("set transaction isolation level read committed")
         yield Client(connection)
 
 

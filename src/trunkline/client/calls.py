@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 from trunkline.client.drivers import Statement
 from trunkline.codec import UNTYPED, Codec, decode_headers, decode_json, encode_object
 from trunkline.errors import InvalidArgument
-from trunkline.models import Duration, Message, Queue
+from trunkline.models import Duration, Message, Queue, contents_of
 from trunkline.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -233,9 +233,11 @@ def refuse_popped(message: Message[Any]) -> NoReturn:
     )
 
 
-def error_text(error: Failure) -> str | None:
+def error_text(error: Failure, messages: Messages = ()) -> str | None:
     """An error as text that PostgreSQL can store: cut short, with no NUL or lone surrogate."""
     if error is None:
         return None
-    text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
+    text = error
+    if isinstance(text, BaseException):
+        text = contents_of(messages).hidden_in(f"{type(text).__name__}: {text}", text)
     return text[:4000].replace("\0", "\\x00").encode(errors="backslashreplace").decode()

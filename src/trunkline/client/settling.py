@@ -52,12 +52,13 @@ class AsyncSettling(AsyncBase):
         self, message: Message[Any], *, delay: Duration | None = None, error: calls.Failure = None
     ) -> None:
         """Record a failed attempt. The message returns after `delay`, by default the backoff."""
-        await self._settle("retry", message, delay=delay, error=error_text(error))
+        await self._settle("retry", message, delay=delay, error=error_text(error, [message]))
 
     async def retry_batch(
         self, messages: Messages, *, delay: Duration | None = None, error: calls.Failure = None
     ) -> list[int]:
-        text = error_text(error)
+        messages = list(messages)
+        text = error_text(error, messages)
         return await self._settle_batch("retry_batch", messages, delay=delay, error=text)
 
     async def extend(self, message: Message[Any], *, lease: Duration | None = None) -> None:
@@ -78,10 +79,11 @@ class AsyncSettling(AsyncBase):
 
     async def reject(self, message: Message[Any], *, error: calls.Failure = None) -> None:
         """Make a message a dead letter at once."""
-        await self._settle("reject", message, error=error_text(error))
+        await self._settle("reject", message, error=error_text(error, [message]))
 
     async def reject_batch(self, messages: Messages, *, error: calls.Failure = None) -> list[int]:
-        return await self._settle_batch("reject_batch", messages, error=error_text(error))
+        messages = list(messages)
+        return await self._settle_batch("reject_batch", messages, error=error_text(error, messages))
 
     async def cancel(self, queue: AnyQueue, id: int, *, archive: bool = False) -> bool:
         """Remove a message by its id, leased or not. False if it was not live."""

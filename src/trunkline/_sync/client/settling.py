@@ -51,12 +51,13 @@ class Settling(Base):
         self, message: Message[Any], *, delay: Duration | None = None, error: calls.Failure = None
     ) -> None:
         """Record a failed attempt. The message returns after `delay`, by default the backoff."""
-        self._settle("retry", message, delay=delay, error=error_text(error))
+        self._settle("retry", message, delay=delay, error=error_text(error, [message]))
 
     def retry_batch(
         self, messages: Messages, *, delay: Duration | None = None, error: calls.Failure = None
     ) -> list[int]:
-        text = error_text(error)
+        messages = list(messages)
+        text = error_text(error, messages)
         return self._settle_batch("retry_batch", messages, delay=delay, error=text)
 
     def extend(self, message: Message[Any], *, lease: Duration | None = None) -> None:
@@ -75,10 +76,11 @@ class Settling(Base):
 
     def reject(self, message: Message[Any], *, error: calls.Failure = None) -> None:
         """Make a message a dead letter at once."""
-        self._settle("reject", message, error=error_text(error))
+        self._settle("reject", message, error=error_text(error, [message]))
 
     def reject_batch(self, messages: Messages, *, error: calls.Failure = None) -> list[int]:
-        return self._settle_batch("reject_batch", messages, error=error_text(error))
+        messages = list(messages)
+        return self._settle_batch("reject_batch", messages, error=error_text(error, messages))
 
     def cancel(self, queue: AnyQueue, id: int, *, archive: bool = False) -> bool:
         """Remove a message by its id, leased or not. False if it was not live."""

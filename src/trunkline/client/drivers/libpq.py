@@ -10,7 +10,7 @@ from psycopg import BaseConnection, generators
 from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus, Format
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from trunkline.client.drivers import Statement, wire
@@ -58,3 +58,22 @@ class Command:
             return loader.load_rows(0, result.ntuples, tuple)
         finally:
             result.clear()  # the loader keeps hold of it
+
+
+class ReadCommittedCommand(Command):
+    """For a connection through a pooler, where a setting would reach other clients."""
+
+    def run(self, values: Sequence[Any]) -> PQGen[list[Any]]:
+        yield from self._say(b"begin isolation level read committed")
+        try:
+            rows = yield from super().run(values)
+        except Exception:
+            if self._pgconn.transaction_status == TransactionStatus.INERROR:
+                yield from self._say(b"rollback")
+            raise
+        yield from self._say(b"commit")
+        return rows
+
+    def _say(self, command: bytes) -> PQGen[None]:
+        self._pgconn.send_query(command)
+        _checked((yield from generators.execute(self._pgconn)))

@@ -15,7 +15,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from trunkline.client.drivers import Statement, psycopg_common, version
 from trunkline.client.drivers.base import AsyncDriver as AsyncDriver
-from trunkline.client.drivers.libpq import Command
+from trunkline.client.drivers.libpq import Command, ReadCommittedCommand
 from trunkline.client.drivers.refusals import waiting_in_transaction
 
 # For each connection that has made the handshake, whether it leads to a pooler.
@@ -36,6 +36,7 @@ class AsyncSession:
     def __init__(self, connection: AsyncConnection[Any]) -> None:
         self.connection = connection
         self._commands: dict[Statement, Command] = {}
+        self._kind: type[Command] | None = None
 
     async def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
         try:
@@ -47,11 +48,23 @@ class AsyncSession:
     async def _command(self, statement: Statement) -> Command:
         if (pooled := _pooled.get(self.connection)) is None:
             pooled = await self._shake_hands()
-        command = Command(self.connection, statement)
+        self._kind = self._kind or await self._read_committed(pooled)
+        command = self._kind(self.connection, statement)
         if not pooled:  # there, a statement's name may stand for another client's statement
             await self.connection.wait(command.prepare(b"trunkline_%d" % next(_serials)))
         self._commands[statement] = command
         return command
+
+    async def _read_committed(self, pooled: bool) -> type[Command]:
+        """Under a stricter default, calls would fail each other and handlers' transactions."""
+        cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
+        if not pooled:
+            await cursor.execute(
+                "set default_transaction_isolation = 'read committed'", prepare=False
+            )
+            return Command
+        await cursor.execute("show default_transaction_isolation", prepare=False)
+        return Command if await cursor.fetchone() == ("read committed",) else ReadCommittedCommand
 
     async def _shake_hands(self) -> bool:
         cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)

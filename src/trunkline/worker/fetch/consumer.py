@@ -87,7 +87,7 @@ class Consumer:
         """Whether, once interrupted, it has more to tell the database. A thread may never end."""
         if self.registration.is_async:
             return not self.idle
-        return bool(self._calls or self._finished())
+        return bool(self._calls or self._finished() or self._buffer.conflicts)
 
     @property
     def received(self) -> int:
@@ -134,6 +134,8 @@ class Consumer:
         while not (self._stopping and self.idle):
             self._changed.clear()
             self._stop_hoarding()
+            if self._buffer.conflicts:
+                self._buffer.release_conflicts(at_once=self._stopping)
             wanted, finished = self._room(), self._finished()
             isolating = None
             if isolation.owner and not self._stopping:
@@ -172,8 +174,10 @@ class Consumer:
         if not lingering and self._finished():  # a thread finished one before it could see that
             return
         timer = None
-        if waiting or lingering:
-            timer = self._loop.call_later(_LINGER if lingering else _HOARDING, self.nudge)
+        if lingering or self._buffer.conflicts:
+            timer = self._loop.call_later(_LINGER, self.nudge)
+        elif waiting:
+            timer = self._loop.call_later(_HOARDING, self.nudge)
         elif self._services.isolation.owner is self:
             timer = self._loop.call_later(PROBE_EVERY, self.nudge)
         await self._changed.wait()

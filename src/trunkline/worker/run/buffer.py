@@ -12,7 +12,8 @@ from typing import Any
 from trunkline.errors import InvalidBody
 from trunkline.models import UNDECODABLE, UNDECODED, Message, Queue
 from trunkline.worker.registration import Registration
-from trunkline.worker.run.outcomes import Outcome, Reject, logger, outcome_of
+from trunkline.worker.run.conflicts import Conflicts
+from trunkline.worker.run.outcomes import Outcome, Reject, Retry, is_conflict, logger, outcome_of
 
 Messages = Sequence[Message[Any]]
 
@@ -29,6 +30,7 @@ class Buffer:
         self.waiting: deque[Message[Any]] = deque()
         self.succeeded: deque[Message[Any]] = deque()
         self.failed: deque[Outcome] = deque()
+        self.conflicts = Conflicts()
         self.received = 0
         self._arrivals: deque[tuple[int, float]] = deque()  # `received` after each fetch, and when
         # A typed body is decoded first, so that a handler never starts on one of the wrong shape.
@@ -51,6 +53,9 @@ class Buffer:
         with suppress(IndexError):
             while True:  # from the back, because threads may be taking from the front
                 self.failed.append(Outcome(self.waiting.pop(), "release"))
+
+    def release_conflicts(self, *, at_once: bool) -> None:
+        self.failed.extend(Outcome(each, "release") for each in self.conflicts.take(at_once))
 
     def jobs(self) -> int:
         """How many could start now."""
@@ -96,14 +101,21 @@ class Buffer:
 
     def _fail(self, messages: Messages, error: BaseException) -> None:
         outcome = None  # logged and formatted once
+        blameless = (
+            any(message._conflicted for message in messages)
+            and not isinstance(error, Retry | Reject)
+            and is_conflict(error)
+        )
         for message in messages:
             if message._acked:
                 logger.warning("%r failed after its transaction committed", message, exc_info=error)
                 self.succeeded.append(message)
+            elif blameless:
+                self.conflicts.add(message, error)
             elif isinstance(error, InvalidBody) and message._body is UNDECODABLE:
                 self.failed.append(outcome_of(message, Reject(str(error))))
             else:
-                outcome = outcome or outcome_of(message, error)
+                outcome = outcome or outcome_of(message, error, messages)
                 self.failed.append(outcome._replace(message=message))
 
 
@@ -153,7 +165,7 @@ class BatchBuffer(Buffer):
                 self._fail([message], error)
         else:
             rule = "a batch handler returns None, or a dict from its messages to exceptions"
-            self.fail(job, TypeError(f"{rule}; got {result!r:.100}"))
+            self.fail(job, TypeError(f"{rule}; got {type(result).__name__}"))
 
 
 def buffer_for(registration: Registration) -> Buffer:

@@ -5,9 +5,10 @@ import traceback
 from typing import Any, Literal, NamedTuple
 
 from trunkline.client import calls
-from trunkline.errors import InvalidArgument, LeaseLost
+from trunkline.client.drivers.psycopg_common import RETRYABLE
+from trunkline.errors import InvalidArgument, LeaseLost, chain_of
 from trunkline.logs import escape_traceback
-from trunkline.models import Duration, Message
+from trunkline.models import Duration, Message, contents_of
 from trunkline.worker.registration import checked_seconds
 
 logger = logging.getLogger("trunkline.worker")
@@ -48,14 +49,22 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
-def outcome_of(message: Message[Any], error: BaseException) -> Outcome:
-    if isinstance(error, Retry):
-        return Outcome(message, "retry", error.after, calls.error_text(str(error)))
-    if isinstance(error, Reject):
+def outcome_of(message: Message[Any], error: BaseException, job: calls.Messages = ()) -> Outcome:
+    """`job` is all that the handler was given, any of which the error may quote."""
+    contents = contents_of(job or [message])
+    if isinstance(error, Retry | Reject):
+        reason = calls.error_text(contents.hidden_in(str(error), error, own=True))
+        if isinstance(error, Retry):
+            return Outcome(message, "retry", error.after, reason)
         logger.warning("%r was rejected: %.200r", message, str(error))
-        return Outcome(message, "reject", None, calls.error_text(str(error)))
+        return Outcome(message, "reject", None, reason)
     logger.warning("%r failed", message, exc_info=error)
     # The cause comes first, because the text is cut short and dead letters are grouped by it.
-    cause = "".join(traceback.format_exception_only(error))[:2000]
+    cause = contents.hidden_in("".join(traceback.format_exception_only(error)), error)[:2000]
     frames = "".join(traceback.format_tb(error.__traceback__)[1:][-8:])
     return Outcome(message, "retry", None, calls.error_text((cause + frames).rstrip()))
+
+
+def is_conflict(error: BaseException) -> bool:
+    """Whether a serialization failure or a deadlock led to it."""
+    return any(isinstance(link, RETRYABLE) for link in chain_of(error))

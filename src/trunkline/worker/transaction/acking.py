@@ -17,7 +17,7 @@ from trunkline.models import Message
 from trunkline.worker.connections import AsyncConnections, run_script
 from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
-from trunkline.worker.run.outcomes import stale_receipt
+from trunkline.worker.run.outcomes import is_conflict, stale_receipt
 from trunkline.worker.transaction.holding import lend, watch
 
 # One round trip for both. An error in the first statement keeps the second from running.
@@ -60,6 +60,7 @@ class AsyncHandlerConnections(AsyncConnections):
             await self._commit(connection, message)
             committed = True
         except BaseException as error:
+            message._conflicted = is_conflict(error)
             await self._roll_back(connection)
             self.failed(connection, error)
             raise

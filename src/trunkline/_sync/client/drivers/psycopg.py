@@ -16,7 +16,7 @@ from psycopg_pool import ConnectionPool
 
 from trunkline._sync.client.drivers.base import Driver as Driver
 from trunkline.client.drivers import Statement, psycopg_common, version
-from trunkline.client.drivers.libpq import Command
+from trunkline.client.drivers.libpq import Command, ReadCommittedCommand
 from trunkline.client.drivers.refusals import waiting_in_transaction
 
 # For each connection that has made the handshake, whether it leads to a pooler.
@@ -37,6 +37,7 @@ class Session:
     def __init__(self, connection: Connection[Any]) -> None:
         self.connection = connection
         self._commands: dict[Statement, Command] = {}
+        self._kind: type[Command] | None = None
 
     def run(self, statement: Statement, values: Sequence[Any]) -> list[Any]:
         try:
@@ -48,11 +49,21 @@ class Session:
     def _command(self, statement: Statement) -> Command:
         if (pooled := _pooled.get(self.connection)) is None:
             pooled = self._shake_hands()
-        command = Command(self.connection, statement)
+        self._kind = self._kind or self._read_committed(pooled)
+        command = self._kind(self.connection, statement)
         if not pooled:  # there, a statement's name may stand for another client's statement
             self.connection.wait(command.prepare(b"trunkline_%d" % next(_serials)))
         self._commands[statement] = command
         return command
+
+    def _read_committed(self, pooled: bool) -> type[Command]:
+        """Under a stricter default, calls would fail each other and handlers' transactions."""
+        cursor = RawCursor(self.connection, row_factory=tuple_row)
+        if not pooled:
+            cursor.execute("set default_transaction_isolation = 'read committed'", prepare=False)
+            return Command
+        cursor.execute("show default_transaction_isolation", prepare=False)
+        return Command if cursor.fetchone() == ("read committed",) else ReadCommittedCommand
 
     def _shake_hands(self) -> bool:
         cursor = RawCursor(self.connection, row_factory=tuple_row)

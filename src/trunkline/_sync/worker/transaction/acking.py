@@ -19,7 +19,7 @@ from trunkline.errors import InvalidArgument
 from trunkline.models import Message
 from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
-from trunkline.worker.run.outcomes import stale_receipt
+from trunkline.worker.run.outcomes import is_conflict, stale_receipt
 
 # One round trip for both. An error in the first statement keeps the second from running.
 _ACK_AND_COMMIT = b"select trunkline._stale_receipt() where not trunkline.ack(%b, %d, %d); commit"
@@ -61,6 +61,7 @@ class HandlerConnections(Connections):
             self._commit(connection, message)
             committed = True
         except BaseException as error:
+            message._conflicted = is_conflict(error)
             self._roll_back(connection)
             self.failed(connection, error)
             raise
