@@ -214,3 +214,19 @@ def test_an_extension_is_dissolved(dsn, admin, admin_dsn):
     assert admin.rows("select from pg_extension where extname = 'pgmq'") == []
     assert_copied(admin)
     assert run_import(admin_dsn, drop_old=True).old_tables == "dropped"
+
+
+def test_the_databases_formats_do_not_change_what_is_copied(sql, dsn):
+    sql.run("select pgmq.read('q', 600, 1), pgmq.send('q', %s::jsonb)", '"a\\\\b"')
+    sql.run("select pgmq.archive('q', 2)")
+    for setting in [
+        "datestyle = german",
+        "intervalstyle = iso_8601",
+        "extra_float_digits = -15",
+        "quote_all_identifiers = on",
+        "transform_null_equals = on",
+        "client_encoding = latin1",
+    ]:
+        sql.run(f"alter database {sql.connection.info.dbname} set {setting}")
+    assert imported(dsn).queues == [QueueSummary("q", 3, 1, 0, False, False, False)]
+    assert_copied(sql)

@@ -4,6 +4,7 @@ from typing import Any, Self, TypeVar
 
 from trunkline import records
 from trunkline.client import calls
+from trunkline.client.drivers import Columns, columns_of
 from trunkline.client.drivers.sources import AsyncSource, driver_for_async
 
 R = TypeVar("R", bound=records.Record)
@@ -30,5 +31,8 @@ class AsyncBase:
         return (await self._driver.run(*calls.build(select, function, arguments)))[0][0]
 
     async def _records(self, record: type[R], function: str, **arguments: Any) -> list[R]:
-        rows = await self._rows(calls.select_record(record), function, **arguments)
-        return calls.read_records(record, rows)
+        call = calls.build(calls.select_record(record), function, arguments, columns_of(record))
+        return calls.read_records(record, await self._driver.run(*call))
+
+    async def _typed_rows(self, columns: Columns, function: str, **arguments: Any) -> list[Any]:
+        return await self._driver.run(*calls.build(calls.ROWS, function, arguments, columns))

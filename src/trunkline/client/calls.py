@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Columns, Statement
 from trunkline.codec import UNTYPED, Codec, decode_headers, decode_json, encode_object
 from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Message, Queue, contents_of
@@ -148,13 +148,13 @@ _CONVERTER_OF = {name: _CONVERTERS[kind] for name, kind in _TYPES.items()}
 
 
 @cache
-def _statement(select: str, function: str, names: tuple[str, ...]) -> Statement:
+def _statement(select: str, function: str, names: tuple[str, ...], columns: Columns) -> Statement:
     types = tuple(_TYPES[name] for name in names)
     named = ", ".join(f"{name} => ${n}::{_TYPES[name]}" for n, name in enumerate(names, 1))
-    return Statement(select.replace("{}", f"trunkline.{function}({named})", 1), types)
+    return Statement(select.replace("{}", f"trunkline.{function}({named})", 1), types, columns)
 
 
-def build(select: str, function: str, arguments: Mapping[str, Any]) -> Call:
+def build(select: str, function: str, arguments: Mapping[str, Any], columns: Columns = ()) -> Call:
     """A statement that calls `function` at the {} in `select`, and its parameters."""
     names = []
     values = []
@@ -162,7 +162,7 @@ def build(select: str, function: str, arguments: Mapping[str, Any]) -> Call:
         if value is not None:
             names.append(name)
             values.append(None if value is NULL else _CONVERTER_OF[name](name, value))
-    return _statement(select, function, tuple(names)), values
+    return _statement(select, function, tuple(names), columns), values
 
 
 # A record's fields that are JSON. They are selected as text, and decoded here.

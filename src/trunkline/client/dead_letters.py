@@ -6,7 +6,7 @@ from trunkline import records
 from trunkline.client import calls
 from trunkline.client.base import AsyncBase
 from trunkline.client.calls import AnyQueue, name_of
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, columns_of
 
 _REDRIVE_CAUSE = Statement("select trunkline.redrive_cause($1::text, $2::text)", ("text", "text"))
 # Given the text too, dead_letters would search on from each id that is no match.
@@ -16,6 +16,7 @@ _BY_ID = Statement(
         "where id = wanted and trunkline._mentions(errors, $3::text) order by id"
     ),
     ("bigint[]", "text", "text"),
+    columns_of(records.DeadLetter),
 )
 
 

@@ -6,7 +6,7 @@ from trunkline import records
 from trunkline.client import calls
 from trunkline.client.base import AsyncBase
 from trunkline.client.calls import AnyQueue, name_of
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, columns_of
 from trunkline.models import (
     Duration,
 )
@@ -14,6 +14,7 @@ from trunkline.models import (
 _HISTORY = Statement(
     calls.select_record(records.Sample).format("trunkline.history($1::text, $2::interval)"),
     ("text", "interval"),
+    columns_of(records.Sample),
 )
 
 

@@ -1,5 +1,6 @@
 """Receiving, and waiting for a message."""
 
+from datetime import timedelta
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -60,7 +61,7 @@ class AsyncReceiving(AsyncBase):
         listening = self._driver.listen(calls.CHANNEL)
         if rows := await self._driver.run(*call):
             return rows
-        prepare = calls.build(calls.ROWS, "prepare_wait", {"queues": [queue]})
+        prepare = calls.build(calls.ROWS, "prepare_wait", {"queues": [queue]}, (str, timedelta))
         pause = calls.FIRST_POLL
         async with listening as listener:
             while not rows and (now := monotonic()) < deadline:

@@ -95,4 +95,4 @@ class AsyncRouting(AsyncBase):
     ) -> list[datetime]:
         """When an expression would tick, from now or later than `after`."""
         asked = {"cron": cron, "time_zone": time_zone, "count": count, "after": after}
-        return [tick for (tick,) in await self._rows(calls.ROWS, "next_ticks", **asked)]
+        return [tick for (tick,) in await self._typed_rows((datetime,), "next_ticks", **asked)]

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from trunkline import AsyncClient
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Columns, Statement, columns_of
 
 LONGEST_TEXT = 50_000
 
@@ -55,33 +55,44 @@ class Contents(NamedTuple):
     headers: str | None
 
 
-def _statement(sql: str, *types: str) -> Statement:
-    return Statement(sql, types)
+def _start_of(text: str, length: int) -> str:
+    """At least `length` characters. SQL_ASCII counts bytes, and half a character cannot be sent."""
+    size = 4 * length + 4
+    whole = rf"regexp_replace(left({text}, {size}), E'[\\xc0-\\xff][\\x80-\\xbf]*$', '')"
+    return (
+        f"case when getdatabaseencoding() = 'SQL_ASCII' then case when length({text}) > {size} "
+        f"then {whole} else {text} end else left({text}, {length}) end"
+    )
 
 
-_SERVER = _statement("select current_database()::text, pg_is_in_recovery(), clock_timestamp()")
-_HISTORY = _statement(
+_SERVER = Statement(
+    "select current_database()::text, pg_is_in_recovery(), clock_timestamp()",
+    (),
+    columns_of(Server),
+)
+_HISTORY = Statement(
     "select u.name, date_part('epoch', at), ready, delayed + blocked, leased, "
     "coalesce(date_part('epoch', oldest_age), 0), send_rate, finish_rate, estimated "
     "from unnest($1::text[]) u (name), trunkline.history(u.name, $2::integer * interval '1 s')",
-    "text[]",
-    "integer",
+    ("text[]", "integer"),
+    (str, *columns_of(Sample)),
 )
-_WORKERS = _statement(
+_WORKERS = Statement(
     "select name, array_agg(queue_name order by queue_name), sum(concurrency), min(started_at), "
     "max(seen_at), bool_or(alive) from trunkline.list_workers($1::text) "
     "group by name order by bool_or(alive) desc, name",
-    "text",
+    ("text",),
+    columns_of(WorkerRow),
 )
 _PAGE = "($1::text, $2::bigint, $3::integer)", ("text", "bigint", "integer")
-_PREVIEW = "left(body::text, 160), left(errors -> -1 ->> 'error', 160)"
+_PREVIEW = ", ".join(_start_of(text, 160) for text in ("body::text", "errors -> -1 ->> 'error'"))
 _LISTS = {
     "live": f"select id, state, attempt, key, sent_at, {_PREVIEW} from trunkline.peek",
     "dead": f"select id, reason, attempt, key, died_at, {_PREVIEW} from trunkline.dead_letters",
 }
 _CONTENTS = (
-    f"select id, key, priority, sent_at, left(body::text, {LONGEST_TEXT + 1}), "
-    f"left(headers::text, {LONGEST_TEXT + 1}) from trunkline."
+    f"select id, key, priority, sent_at, {_start_of('body::text', LONGEST_TEXT + 1)}, "
+    f"{_start_of('headers::text', LONGEST_TEXT + 1)} from trunkline."
 )
 
 
@@ -89,8 +100,8 @@ class Database(AsyncClient):
     async def _run(self, statement: Statement, *values: Any) -> list[Any]:
         return await self._driver.run(statement, values)
 
-    async def _page(self, select: str, queue: str, after_id: int, size: int) -> list[Any]:
-        return await self._run(Statement(select + _PAGE[0], _PAGE[1]), queue, after_id, size)
+    async def _page(self, select: str, columns: Columns, *page: str | int) -> list[Any]:
+        return await self._run(Statement(select + _PAGE[0], _PAGE[1], columns), *page)
 
     async def server(self) -> Server:
         return Server(*(await self._run(_SERVER))[0])
@@ -105,10 +116,13 @@ class Database(AsyncClient):
         return [WorkerRow(*row) for row in await self._run(_WORKERS, queue)]
 
     async def listed(self, kind: str, queue: str, after_id: int, size: int) -> list[Listed]:
-        return [Listed(*row) for row in await self._page(_LISTS[kind], queue, after_id, size)]
+        rows = await self._page(_LISTS[kind], columns_of(Listed), queue, after_id, size)
+        return [Listed(*row) for row in rows]
 
     async def contents(self, queue: str, id: int, state: str) -> Contents | None:
         """None if the message has left that state meanwhile."""
         function = {"dead": "dead_letters", "archived": "archived"}.get(state, "peek")
-        rows = await self._page(_CONTENTS + function, queue, id - 1, 1)
+        rows = await self._page(
+            _CONTENTS + function, (int, *columns_of(Contents)), queue, id - 1, 1
+        )
         return next((Contents(*rest) for found, *rest in rows if found == id), None)

@@ -6,6 +6,7 @@ from typing import Any
 
 import psycopg
 
+from trunkline.client.drivers.psycopg_common import use_default_formats
 from trunkline.doctor import queues, server, vacuum
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.errors import PermissionDenied, SchemaMismatch, SchemaMissing
@@ -37,6 +38,7 @@ def _run(check: Callable[[Patient], Findings], patient: Patient) -> list[Finding
         with patient.connection.transaction():
             patient.connection.execute("set transaction read only")
             patient.connection.execute("set local statement_timeout = '20s'")
+            use_default_formats(patient.connection, local=True)
             findings.extend(check(patient))
     except PermissionDenied:
         findings.append(queues.NO_RIGHTS)

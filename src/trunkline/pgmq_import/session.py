@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 
+from trunkline.client.drivers.psycopg_common import DEFAULT_FORMATS
 from trunkline.errors import InvalidArgument
 from trunkline.pgmq_import.report import Busy, Observer
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.05
 # A role's or a database's own settings must not cut a copy short, or hide rows from it.
 _SETTINGS = {
+    **DEFAULT_FORMATS,
     "search_path": "pg_catalog",
     "default_transaction_isolation": "read committed",
     "statement_timeout": "0",
@@ -55,7 +57,9 @@ class Session:
         settings = _SETTINGS | {"lock_timeout": str(max(1, round(lock_timeout * 1000)))}
         for name, value in settings.items():
             self.rows(
-                "select set_config(name, %s, false) from pg_settings where name = %s", value, name
+                "select set_config(name, %s, false) from pg_settings where lower(name) = %s",
+                value,
+                name,
             )
 
     def load_functions(self) -> None:

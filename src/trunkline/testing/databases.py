@@ -20,7 +20,7 @@ _DISCONNECT = "select pg_terminate_backend(pid) from pg_stat_activity where datn
 def prepare_database(dsn: str) -> None:
     """Install the engine and what a `Harness` needs. Only for a database that tests may ruin."""
     schema.install(dsn)
-    with psycopg.connect(dsn) as connection:
+    with psycopg.connect(dsn, client_encoding="utf8") as connection:
         connection.execute((files("trunkline.testing") / "testing.sql").read_bytes())
 
 

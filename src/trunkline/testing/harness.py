@@ -9,7 +9,7 @@ import psycopg
 
 from trunkline._sync.client.client import Client
 from trunkline.client import calls
-from trunkline.client.drivers.psycopg_common import check_dsn, translate
+from trunkline.client.drivers.psycopg_common import check_dsn, translate, use_default_formats
 from trunkline.errors import InvalidArgument, InvalidBody
 from trunkline.models import Duration, Queue, check_options
 from trunkline.testing import draining
@@ -50,7 +50,8 @@ class Harness:
     def __init__(self, dsn: str) -> None:
         check_dsn(dsn)
         self.dsn = dsn
-        self._connection = psycopg.connect(dsn, autocommit=True)
+        self._connection = psycopg.connect(dsn, autocommit=True, client_encoding="utf8")
+        use_default_formats(self._connection)
         self.client = Client(dsn)
         if self._value("select to_regnamespace('trunkline_testing')") is None:
             self.close()

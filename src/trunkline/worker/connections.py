@@ -8,7 +8,7 @@ from psycopg import AsyncConnection, generators
 from psycopg.errors import ReadOnlySqlTransaction, error_from_result
 from psycopg.pq import ExecStatus
 
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, psycopg_common
 from trunkline.client.drivers.psycopg import AsyncOwnConnections, AsyncSession
 from trunkline.worker.deadlines import Deadlines, cut
 from trunkline.worker.recovery import connection_defaults, is_pooled
@@ -22,6 +22,7 @@ class AsyncConnections(AsyncOwnConnections):
         self.timeout = timeout
         self._statement_timeout = str(min(int(900 * timeout), 2**31 - 1))  # milliseconds
         self.answered_at = monotonic()
+        self._codec = "ascii"
 
     async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
         self.deadlines.add(connection)
@@ -34,6 +35,9 @@ class AsyncConnections(AsyncOwnConnections):
             raise
         finally:
             self.deadlines.answered(connection)
+        self._codec = psycopg_common.codec_for(
+            connection.info.parameter_status("server_encoding") or ""
+        )
         return AsyncWatchedSession(connection, self)
 
     async def _configure(self, connection: AsyncConnection[Any]) -> None:
@@ -42,6 +46,10 @@ class AsyncConnections(AsyncOwnConnections):
             await connection.execute(
                 "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
             )
+
+    def storable(self, text: str | None) -> str | None:
+        """With an escape for each character that the database's encoding lacks."""
+        return text and text.encode(self._codec, "backslashreplace").decode(self._codec)
 
     def failed(self, connection: AsyncConnection[Any], error: BaseException) -> None:
         if connection.closed or isinstance(error, ReadOnlySqlTransaction):

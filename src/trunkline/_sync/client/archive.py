@@ -5,7 +5,6 @@ from datetime import datetime
 
 from trunkline import records
 from trunkline._sync.client.base import Base
-from trunkline.client import calls
 from trunkline.client.calls import AnyQueue, name_of
 from trunkline.errors import InvalidArgument
 
@@ -43,8 +42,8 @@ class Archive(Base):
             raise InvalidArgument(f"batch must be 1 or more, got {batch}")
         total, replayed = 0, batch
         while replayed == batch:
-            [(until, replayed, after_id)] = self._rows(
-                calls.ROWS,
+            [(until, replayed, after_id)] = self._typed_rows(
+                (datetime, int, int),
                 "replay",
                 queue=name_of(queue),
                 target=None if target is None else name_of(target),

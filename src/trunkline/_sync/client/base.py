@@ -5,6 +5,7 @@ from typing import Any, Self, TypeVar
 
 from trunkline import records
 from trunkline.client import calls
+from trunkline.client.drivers import Columns, columns_of
 from trunkline.client.drivers.sources import Source, driver_for_sync
 
 R = TypeVar("R", bound=records.Record)
@@ -31,5 +32,8 @@ class Base:
         return (self._driver.run(*calls.build(select, function, arguments)))[0][0]
 
     def _records(self, record: type[R], function: str, **arguments: Any) -> list[R]:
-        rows = self._rows(calls.select_record(record), function, **arguments)
-        return calls.read_records(record, rows)
+        call = calls.build(calls.select_record(record), function, arguments, columns_of(record))
+        return calls.read_records(record, self._driver.run(*call))
+
+    def _typed_rows(self, columns: Columns, function: str, **arguments: Any) -> list[Any]:
+        return self._driver.run(*calls.build(calls.ROWS, function, arguments, columns))

@@ -7,7 +7,7 @@ from trunkline import records
 from trunkline._sync.client.base import Base
 from trunkline.client import calls
 from trunkline.client.calls import AnyQueue, name_of
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, columns_of
 
 _REDRIVE_CAUSE = Statement("select trunkline.redrive_cause($1::text, $2::text)", ("text", "text"))
 # Given the text too, dead_letters would search on from each id that is no match.
@@ -17,6 +17,7 @@ _BY_ID = Statement(
         "where id = wanted and trunkline._mentions(errors, $3::text) order by id"
     ),
     ("bigint[]", "text", "text"),
+    columns_of(records.DeadLetter),
 )
 
 

@@ -7,7 +7,7 @@ from trunkline import records
 from trunkline._sync.client.base import Base
 from trunkline.client import calls
 from trunkline.client.calls import AnyQueue, name_of
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, columns_of
 from trunkline.models import (
     Duration,
 )
@@ -15,6 +15,7 @@ from trunkline.models import (
 _HISTORY = Statement(
     calls.select_record(records.Sample).format("trunkline.history($1::text, $2::interval)"),
     ("text", "interval"),
+    columns_of(records.Sample),
 )
 
 

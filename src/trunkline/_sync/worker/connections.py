@@ -10,7 +10,7 @@ from psycopg.errors import ReadOnlySqlTransaction, error_from_result
 from psycopg.pq import ExecStatus
 
 from trunkline._sync.client.drivers.psycopg import OwnConnections, Session
-from trunkline.client.drivers import Statement
+from trunkline.client.drivers import Statement, psycopg_common
 from trunkline.worker.deadlines import Deadlines, cut
 from trunkline.worker.recovery import connection_defaults, is_pooled
 
@@ -23,6 +23,7 @@ class Connections(OwnConnections):
         self.timeout = timeout
         self._statement_timeout = str(min(int(900 * timeout), 2**31 - 1))  # milliseconds
         self.answered_at = monotonic()
+        self._codec = "ascii"
 
     def _start(self, connection: Connection[Any]) -> Session:
         self.deadlines.add(connection)
@@ -35,6 +36,9 @@ class Connections(OwnConnections):
             raise
         finally:
             self.deadlines.answered(connection)
+        self._codec = psycopg_common.codec_for(
+            connection.info.parameter_status("server_encoding") or ""
+        )
         return WatchedSession(connection, self)
 
     def _configure(self, connection: Connection[Any]) -> None:
@@ -43,6 +47,10 @@ class Connections(OwnConnections):
             connection.execute(
                 "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
             )
+
+    def storable(self, text: str | None) -> str | None:
+        """With an escape for each character that the database's encoding lacks."""
+        return text and text.encode(self._codec, "backslashreplace").decode(self._codec)
 
     def failed(self, connection: Connection[Any], error: BaseException) -> None:
         if connection.closed or isinstance(error, ReadOnlySqlTransaction):

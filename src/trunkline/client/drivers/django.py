@@ -6,10 +6,8 @@ from typing import Any
 from weakref import WeakSet
 
 from asgiref.sync import sync_to_async
-from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connection, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from psycopg import adapters, pq
 
 from trunkline._sync.client.drivers.base import Listener, Polling
 from trunkline.client.drivers import Statement, portable, version
@@ -17,7 +15,6 @@ from trunkline.client.drivers.base import AsyncListener, AsyncPolling
 from trunkline.client.drivers.refusals import not_postgresql, refusal, waiting_in_transaction
 
 _checked: WeakSet[object] = WeakSet()
-_AWARE_TIMES: Any = adapters.get_loader(adapters.types["timestamptz"].oid, pq.Format.TEXT)
 
 
 def _run(database: BaseDatabaseWrapper, statement: Statement, values: Sequence[Any]) -> list[Any]:
@@ -30,11 +27,8 @@ def _run(database: BaseDatabaseWrapper, statement: Statement, values: Sequence[A
                     cursor.execute(query)
                     version.check(cursor.fetchall())
                 _checked.add(database.connection)
-            if not settings.USE_TZ:
-                cursor.adapters.register_loader("timestamptz", _AWARE_TIMES)
             cursor.execute(*portable.call(statement, values, numbered=False))
-            rows: list[Any] = cursor.fetchall()
-            return rows
+            return portable.read(statement, cursor.fetchall())
     except DatabaseError as error:
         # As the ORM does. Else a caller who catches this would leave `atomic()` as if it committed.
         if database.in_atomic_block:

@@ -213,10 +213,7 @@ class AsyncBorrowedConnection(AsyncSession):
 
     def _cursor(self, statement: Statement) -> AsyncRawCursor[Any]:
         cursor = AsyncRawCursor(self.connection, row_factory=tuple_row)
-        if "json[]" in statement.types:
-            cursor.adapters.register_dumper(
-                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
-            )
+        psycopg_common.add_adapters(cursor, statement)
         return cursor
 
     def listen(self, channel: str) -> AbstractAsyncContextManager[AsyncSession]:

@@ -28,7 +28,8 @@ def run_joined(
     numbered = connection.dialect.paramstyle == "numeric_dollar"
     try:
         result = connection.exec_driver_sql(*portable.call(statement, values, numbered=numbered))
-        return list(result.fetchall())
+        rows = result.fetchall()
+        return list(rows) if numbered else portable.read(statement, rows)
     except (DBAPIError, UnicodeError) as error:
         cause: Any = getattr(error, "orig", error)
         # SQLAlchemy wraps asyncpg's errors twice.

@@ -27,7 +27,7 @@ def json_array(documents: list[bytes]) -> bytes:
     return b"".join(parts)
 
 
-def _array_of(kind: str, encode: Encoder) -> Encoder:
+def array_of(kind: str, encode: Encoder) -> Encoder:
     oid = adapters.types[kind].oid
 
     def encode_all(values: list[Any]) -> bytes:
@@ -56,9 +56,9 @@ ENCODERS: dict[str, tuple[Encoder, Format]] = {
     "timestamptz": (lambda time: time.isoformat().encode(), Format.TEXT),
     "json": (bytes, Format.BINARY),
     "jsonb": (_jsonb, Format.BINARY),
-    "text[]": (_array_of("text", str.encode), Format.BINARY),
+    "text[]": (array_of("text", str.encode), Format.BINARY),
     "bigint[]": (lambda numbers: portable.bigints(numbers).encode(), Format.TEXT),
-    "interval[]": (_array_of("interval", _duration), Format.BINARY),
+    "interval[]": (array_of("interval", _duration), Format.BINARY),
     "json[]": (json_array, Format.BINARY),
-    "jsonb[]": (_array_of("jsonb", _jsonb), Format.BINARY),
+    "jsonb[]": (array_of("jsonb", _jsonb), Format.BINARY),
 }

@@ -289,7 +289,8 @@ class Consumer:
             nothing = [None] * len(acked)
             arguments["outcomes"] = ["ack"] * len(acked) + [outcome.kind for outcome in failed]
             arguments["delays"] = nothing + [outcome.delay for outcome in failed]
-            arguments["errors"] = nothing + [outcome.error for outcome in failed]
+            storable = self._services.driver.storable
+            arguments["errors"] = nothing + [storable(outcome.error) for outcome in failed]
         return calls.build(select, "exchange", arguments)
 
     def _accept(self, messages: list[Message[Any]], lease: float, asked_at: float) -> None:

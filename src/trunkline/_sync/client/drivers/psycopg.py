@@ -210,10 +210,7 @@ class BorrowedConnection(Session):
 
     def _cursor(self, statement: Statement) -> RawCursor[Any]:
         cursor = RawCursor(self.connection, row_factory=tuple_row)
-        if "json[]" in statement.types:
-            cursor.adapters.register_dumper(
-                psycopg_common.JsonArray, psycopg_common.JsonArrayDumper
-            )
+        psycopg_common.add_adapters(cursor, statement)
         return cursor
 
     def listen(self, channel: str) -> AbstractContextManager[Session]:
