@@ -30,6 +30,7 @@ class Contents:
 
     def __init__(self, documents: Iterable[str]) -> None:
         self._documents = list(documents)
+        self._found: dict[bool, set[str]] = {}
 
     def hidden_in(self, text: str, error: BaseException, *, own: bool = False) -> str:
         """`text` describes `error`. `own` says that its words are the program's, whoever raised."""
@@ -77,19 +78,21 @@ class Contents:
             return str(step) if step < 1000 else self._hide(str(step))
         return step if _is_field_name(step) else self._hide(step)
 
-    def _values(self) -> set[str]:
+    def _values(self, in_urls: bool) -> set[str]:
         """Read with no decoder, since the body may be one that Python cannot decode."""
         values = set()
         for document in self._documents:
             for text, colon, number in _JSON_SCALAR.findall(document):
                 if not (colon and _is_field_name(text)):
                     values.add(text or number)
-        return {form for value in values - {""} for form in _forms(value)}
+        return {form for value in values - {""} for form in _forms(value, in_urls)}
 
     def _hide(self, text: str) -> str:
         if len(text) > _LONGEST:
             text = text[:_LONGEST].rpartition(" ")[0]  # so that no value is cut in two
-        values = self._values()
+        if (in_urls := "%" in text) not in self._found:
+            self._found[in_urls] = self._values(in_urls)
+        values = self._found[in_urls]
         hidden = bytearray(len(text))
         for value in values:
             if len(value) > 2 and value[:_START] in text:
@@ -103,9 +106,9 @@ class Contents:
         return HIDDEN.join(shown) + HIDDEN * hidden.endswith(b"\1")
 
 
-def _forms(escaped: str) -> set[str]:
+def _forms(escaped: str, in_urls: bool) -> set[str]:
     """The ways in which the text between two JSON quotes may be printed."""
-    if escaped.isalnum() and escaped.isascii():
+    if escaped.isascii() and not (in_urls or "\\" in escaped):
         return {escaped}
     value = json.loads(f'"{escaped}"', strict=False) if "\\" in escaped else escaped
     encoded = value.encode(errors="replace")

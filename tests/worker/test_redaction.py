@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 import msgspec
 import pydantic
@@ -142,6 +143,7 @@ HANDLERS = {
     "enum": (lambda m: Brand(m.body["card"]), "is not a valid Brand"),
     "piece": (lambda m: date.fromisoformat(m.body["card"][:6]), "Invalid isoformat string"),
     "header": (lambda m: uuid.SafeUUID(m.headers["token"]), "is not a valid SafeUUID"),
+    "url": (lambda m: float(quote(m.body["long"])), "could not convert string to float"),
     "json": (lambda m: json.loads(m.body["long"]), "JSONDecodeError: Expecting value"),
     "postgres": (inserting, 'violates check constraint "t_card_check"'),
     "reject": (wrapping(lambda error: Reject(str(error))), "card: Input should be"),
