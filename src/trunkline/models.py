@@ -22,10 +22,12 @@ from trunkline.errors import InvalidArgument, InvalidBody
 
 if TYPE_CHECKING:
     from psycopg import AsyncConnection, Connection
+    from typing_extensions import TypeForm
 
     from trunkline.redaction import Contents
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 Duration = timedelta | float
 """A timedelta, or seconds."""
 
@@ -85,6 +87,10 @@ class Queue(Generic[T]):
     def __init__(self: "Queue[Any]", name: str, **options: Unpack[NewQueueOptions]) -> None: ...
     @overload
     def __init__(self, name: str, type: type[T], **options: Unpack[NewQueueOptions]) -> None: ...
+    @overload  # a union, or another type that is not a class
+    def __init__(
+        self, name: str, type: "TypeForm[T]", **options: Unpack[NewQueueOptions]
+    ) -> None: ...
     def __init__(self, name: str, type: Any = None, **options: Unpack[NewQueueOptions]) -> None:
         check_options(options, NewQueueOptions)
         self.name = name
@@ -117,7 +123,7 @@ class Origin(msgspec.Struct):
     transaction: "Callable[[Message[Any]], Transaction] | None" = None
 
 
-class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
+class Message(msgspec.Struct, Generic[T_co], eq=False, gc=False):
     """One delivery of a message."""
 
     _origin: Origin
@@ -140,9 +146,9 @@ class Message(msgspec.Struct, Generic[T], eq=False, gc=False):
     """Set by a worker when the lease or the timeout runs out. It may be running elsewhere."""
 
     @property
-    def body(self) -> T:
+    def body(self) -> T_co:
         """The decoded body. One that cannot be decoded raises InvalidBody here, and only here."""
-        body: T = self._body
+        body: T_co = self._body
         if body is UNDECODED or body is UNDECODABLE:
             try:
                 body = self._body = self._origin.decode(self.raw_body)

@@ -5,12 +5,13 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trunkline.client import calls
 from trunkline.errors import InvalidArgument
-from trunkline.models import Duration, Message, Queue
+from trunkline.models import Duration, Queue
 from trunkline.records import DeadLetter
+from trunkline.worker.decorators import BatchHandlerOf, HandlerOf
 from trunkline.worker.health import Health
 from trunkline.worker.lifecycle import Run
 from trunkline.worker.registration import (
@@ -27,9 +28,12 @@ from trunkline.worker.registration import (
 from trunkline.worker.run.hooks import Hooks
 from trunkline.worker.run.outcomes import logger
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=Any)  # for a queue that is given by its name
+
 F = TypeVar("F", bound=Handler)
-H = TypeVar("H", bound=Callable[[Message[Any]], Any])
-B = TypeVar("B", bound=Callable[[list[Message[Any]]], Any])
 D = TypeVar("D", bound=Callable[[str, DeadLetter], Any])
 S = TypeVar("S", bound=Callable[[], Any])
 
@@ -72,25 +76,25 @@ class Worker:
 
     def handler(
         self,
-        queue: Queue[Any] | str,
+        queue: "Queue[T] | str",
         *,
         concurrency: int = 1,
         lease: Duration | None = None,
         timeout: Duration | None = None,
-    ) -> Callable[[H], H]:
+    ) -> "HandlerOf[T]":
         """Register a function for a queue. An async one runs in tasks, a plain one in threads."""
         return self._registrar(queue, concurrency, lease, timeout)
 
     def batch_handler(
         self,
-        queue: Queue[Any] | str,
+        queue: "Queue[T] | str",
         *,
         max_messages: int = 100,
         max_wait: Duration = 0,
         concurrency: int = 1,
         lease: Duration | None = None,
         timeout: Duration | None = None,
-    ) -> Callable[[B], B]:
+    ) -> "BatchHandlerOf[T]":
         """Register a function that takes a list of messages, which waits `max_wait` to fill.
 
         To fail only some of them, it returns a dict from those messages to exceptions.
