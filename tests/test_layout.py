@@ -16,7 +16,8 @@ LAYERS = [
     {"tracing", "logs"},
     {"client.drivers"},
     {"models", "records"},
-    {"codec", "redaction"},
+    {"codec"},
+    {"redaction"},
     {"errors", "humanize"},
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

@@ -41,7 +41,7 @@ def _sending(
         context: dict[str, str] = {}
         propagate.inject(context)
         if context and isinstance(given, Mapping | None):  # anything else is refused later
-            options["headers"] = {**context, **(given or {})}
+            options["headers"] = context | dict((given or {}).items())
         yield
 
 

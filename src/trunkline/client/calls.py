@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
+from trunkline import codec
 from trunkline.client.drivers import Columns, Statement
 from trunkline.codec import UNTYPED, Codec, decode_headers, decode_json, encode_object
 from trunkline.errors import InvalidArgument
@@ -114,17 +115,26 @@ def _integer(bits: int) -> Callable[[str, Any], int]:
     return check
 
 
-def _listed(argument: str, values: Iterable[Any]) -> list[Any]:
-    if type(values) is list:
-        return values
+def _iterable(argument: str, values: Iterable[Any]) -> Iterable[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InvalidArgument(f"{argument} must be a list, got {type(values).__name__}")
-    return list(values)
+    return values
+
+
+def _listed(argument: str, values: Iterable[Any]) -> list[Any]:
+    return values if type(values) is list else list(_iterable(argument, values))
 
 
 def _each(convert: Callable[[str, Any], Any]) -> Callable[[str, Iterable[Any]], list[Any]]:
     def convert_each(argument: str, values: Iterable[Any]) -> list[Any]:
-        return [None if v is None else convert(argument, v) for v in _listed(argument, values)]
+        converted: list[Any] = []
+        size = 0
+        for value in _iterable(argument, values):
+            converted.append(item := None if value is None else convert(argument, value))
+            size += len(item) if isinstance(item, str) else 0
+            if size > codec.MAX_BATCH_BYTES or len(converted) > codec.MAX_BATCH_MESSAGES:
+                raise codec.too_large(argument, size)
+        return converted
 
     return convert_each
 
