@@ -55,9 +55,6 @@ DRIVERS = [
 
 @pytest.fixture(params=PROFILES)
 def profile(request):
-    if request.param == "literals":
-        reason = "the engine's own literals depend on these settings"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     return request.param
 
 
@@ -206,10 +203,7 @@ def test_the_sqs_server(dsn):
         assert queue.counts() == (0, 0, 0)
 
 
-def test_the_test_harness(request, dsn, profile):
-    if profile == "styles":
-        reason = "skip_to does not recognise a search path stored under quote_all_identifiers"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_the_test_harness(dsn):
     prepare_database(dsn)
     with Harness(dsn) as harness:
         harness.client.create_queue(TEXT)

@@ -23,8 +23,8 @@ CONCURRENCY = 24
 
 
 class Trunkline(FeatureContender, HandlerContender):
-    unfinished_sql = "select id from trunkline.message where queue_id > 0"  # not the witness rows
-    newest_first = "queue_id desc, track desc, store desc, id desc"
+    unfinished_sql = "select id from trunkline.message"
+    newest_first = "queue_id desc, timed desc, store desc, id desc"
 
     def version(self) -> str:
         return f"Trunkline {version('trunkline')}"

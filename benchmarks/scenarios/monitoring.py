@@ -39,10 +39,10 @@ _KILL = """
 """
 # A full hour of history, which would otherwise take an hour.
 _BACKDATE = """
-    insert into trunkline.sample
-    select queue_id, step, (slot + n) % 90, at - n * step * interval '1 s', ready + n, delayed,
-           leased, blocked, dead, oldest_age, sent - n, next_xid, estimated
-    from trunkline.sample, generate_series(1, 89) n where step = 40 on conflict do nothing
+    insert into trunkline.reading
+    select queue_id, step, estimated, at - n * step * interval '1 s', ready + n, delayed, leased,
+           blocked, dead, oldest_age, sent - n, next_xid
+    from trunkline.reading, generate_series(1, 89) n where step = 40 on conflict do nothing
 """
 
 

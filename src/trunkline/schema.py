@@ -14,13 +14,16 @@ __all__ = ["SCHEMA_VERSION", "install", "install_sql"]
 _SQL = files("trunkline") / "sql"
 _ENGINE = ("common", "admin", "queue", "watermark", "routing", "observe", "upkeep")
 _FUNCTION = re.compile(
-    r"^create or replace function (\w+)\.(\w+)\(.*?\$\$.*?\$\$[^;]*;", re.MULTILINE | re.DOTALL
+    r"^create or replace function (\w+)\.(\w+)\([^$]*?(?:^return [^;]*|\$\$.*?\$\$[^;]*);",
+    re.MULTILINE | re.DOTALL,
 )
 _LOAD = r"stale := trunkline._install_load(stale, '\1', '\2', $load$\n\g<0> $load$);"
 
 
-def _read(folder: str) -> str:
-    sources = sorted(_SQL.joinpath(*folder.split("/")).iterdir(), key=lambda file: file.name)
+def _read(path: str) -> str:
+    """A file, or the files of a folder in the order of their names."""
+    found = _SQL.joinpath(*path.split("/"))
+    sources = sorted(found.iterdir(), key=lambda file: file.name) if found.is_dir() else [found]
     return "\n".join(source.read_text("utf-8") for source in sources)
 
 
@@ -45,8 +48,7 @@ def _facade(name: str, wanted: bool) -> str:
 
 
 def _upgrade(version: int) -> str:
-    changes = (_SQL / "upgrades" / f"{version}.sql").read_text("utf-8")
-    return _when(f"installed < {version}", changes)
+    return _when(f"installed < {version}", _read(f"upgrades/{version}.sql"))
 
 
 def _citus(wanted: bool) -> str:
@@ -68,9 +70,9 @@ def install_sql(*, pgmq: bool = False, mq: bool = False, citus: bool = False) ->
         "version": str(SCHEMA_VERSION),
         "tables": _read("tables"),
         "installer": _read("installer"),
-        "locking": _FUNCTION.sub(_LOAD, (_SQL / "admin/lock_tables.sql").read_text("utf-8")),
+        "locking": _FUNCTION.sub(_LOAD, _read("admin/lock_tables.sql")),
         "upgrades": "".join(map(_upgrade, range(2, SCHEMA_VERSION + 1))),
-        "engine": _load("trunkline", *_ENGINE, "facades/sqs"),
+        "engine": _load("trunkline", *_ENGINE, "facades/interface.sql", "facades/sqs"),
         "options": _facade("pgmq", pgmq) + _facade("mq", mq) + _citus(citus),
     }
     return (_SQL / "install.sql").read_text("utf-8").format_map(parts)

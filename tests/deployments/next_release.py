@@ -25,9 +25,8 @@ _FUNCTION_CHANGES = {
         rf"({_DEFINE}{name}\(.*?)\)\s*returns": r"\1, added boolean default false) returns"
         for name in _WIDENED
     },
-    rf"({_DEFINE}trunkline.purge\(queue text\) returns) bigint": r"\1 numeric",
+    rf"({_DEFINE}trunkline.purge\([^$]*?returns) bigint": r"\1 numeric",
     rf"{_DEFINE}trunkline.unschedule\(.*?\$\$;": "",
-    r"\(values \(\d+\)\) s \(earlier\)": "(values (1)) s (earlier)",
 }
 
 
@@ -56,7 +55,7 @@ class NextRelease:
 
 
 def _function_files(package):
-    return [file for file in package.glob("sql/*/**/*.sql") if "citus" not in file.parts[-3:]]
+    return [file for file in package.glob("sql/*/**/*.sql") if "citus" not in file.parts[-4:]]
 
 
 def _edit(files, pattern, replacement):

@@ -30,7 +30,7 @@ def original():
         spend_transaction_ids(cluster.dsn)
         bystander.begin().run("select pg_current_xact_id()")
         fill(cluster.dsn)
-        assert bystander.value("select count(open_xids) from trunkline.floor")
+        assert bystander.value("select count(open_xids) from trunkline.watermark")
         yield cluster
 
 
@@ -140,7 +140,7 @@ def test_skipping_ids_waits_for_a_sender_and_counts_as_no_send(sql, connect):
         sender.client.send("q", 2)
         sender.commit()
         assert skipping.result() == sql.client.send("q", 3) == 103
-    assert sql.value("select sent from trunkline.reading") == 100
+    assert sql.value("select distinct sent from trunkline.reading") == 100
     assert ids(sql.client.receive("q", 9)) == [1, 2, 103]
     with refused("TL002"):
         sql.run("select trunkline.skip_ids('q', -1)")

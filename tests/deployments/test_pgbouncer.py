@@ -7,7 +7,6 @@ from functools import partial
 from threading import Event
 
 import asyncpg
-import httpx
 import psycopg
 import pytest
 import sqlalchemy
@@ -15,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.cli.commands import trunkline
-from tests.dashboard.site import every_page, fill, serving
+from tests.dashboard.site import every_page, fill, root_of, serving, signed_in
 from tests.drivers.callers import Caller, Django
 from tests.sqs.endpoint import Endpoint, Queue
 from tests.support import Sql, ids
@@ -194,10 +193,10 @@ def test_the_sqs_server(url):
 
 def test_the_dashboard(url, sql):
     fill(sql.client)
-    with serving(url) as (site, _), httpx.Client(base_url=site, trust_env=False) as web:
+    with serving(url) as (site, _), signed_in(site) as web:
         pages = [*every_page(web), web.get("metrics")]
         assert [page.url for page in pages if page.is_server_error] == []
-        assert web.post("pause?queue=q", headers={"Origin": site[:-1]}).status_code == 303
+        assert web.post("pause?queue=q", headers={"Origin": root_of(site)[:-1]}).status_code == 303
     assert sql.client.describe_queue("q").paused
 
 

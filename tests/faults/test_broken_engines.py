@@ -40,11 +40,11 @@ def ack_late(scene):
         wait_for(overtaken, timeout=120)
 
 
-def commit_below_the_floor(scene):
+def commit_below_the_watermark(scene):
     shipment = scene.shipment({BULK: 5})
     passed = """
-        select bool_or(f.express_from > %s) from trunkline.floor f
-        join trunkline.queue q on q.id = f.queue_id where q.name = %s
+        select bool_or(w.from_id > %s) from trunkline.watermark w
+        join trunkline.queue q on q.id = w.queue_id where q.name = %s and w.scan = 'claim'
     """
     with scene.connect() as connection, transaction(connection, shipment):
         shipment.send(Client(connection))
@@ -71,10 +71,12 @@ def test_an_ack_that_ignores_the_receipt(dsn, tmp_path, replace_body):
     assert "stale ack" in violations(dsn, tmp_path, ack_late, faults=3)
 
 
-def test_a_floor_that_ignores_open_transactions(dsn, tmp_path, replace_body):
-    replace_body("trunkline._lowered", "return;")
+def test_a_watermark_that_ignores_open_transactions(dsn, tmp_path, sql):
+    sql.run("""
+        create or replace function trunkline._is_uncovered(xid xid8, seen pg_snapshot)
+        returns boolean language sql as 'select false'""")
     # Even a sound engine leaves messages "stranded" when the run loses its patience.
-    assert "lost" in violations(dsn, tmp_path, commit_below_the_floor, patience=3)
+    assert "lost" in violations(dsn, tmp_path, commit_below_the_watermark, patience=3)
 
 
 def test_a_key_whose_turn_goes_to_its_newest_message(dsn, tmp_path, sql):

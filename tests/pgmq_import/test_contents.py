@@ -40,7 +40,7 @@ def test_messages_keep_their_state_and_ids_go_on(sql, dsn):
     assert report.queues == [QueueSummary("q", 5, 1, 0, False, False, False)]
     assert_copied(sql)
     assert [sql.rows(query) for query in queries] == before
-    assert sql.column("select id from trunkline.message where track = 0 order by 1") == [3, 5]
+    assert sql.column("select id from trunkline.message where timed = 0 order by 1") == [3, 5]
     assert sql.value("select pgmq.send('q', '8')") == 8
     read = sql.rows("select msg_id, read_ct from pgmq.read('q', 600, 10)")
     assert read == [(2, 2), (3, 1), (5, 1), (8, 1)]

@@ -112,11 +112,11 @@ def test_calls_that_waited_for_the_switch_reach_the_facade(sql, dsn, connect, po
     }
     # The switch has all its locks when it comes to this table.
     blocker = connect().begin()
-    blocker.run("lock table trunkline.floor in share mode")
+    blocker.run("lock table trunkline.watermark in share mode")
     importing = pool.submit(imported, dsn, lock_timeout=30)
     wait_for(
         lambda: sql.rows(
-            "select from pg_locks where not granted and relation = 'trunkline.floor'::regclass"
+            "select from pg_locks where not granted and relation = 'trunkline.watermark'::regclass"
         )
     )
     results = {}
@@ -222,8 +222,8 @@ def test_upkeep_and_receivers_that_met_the_copy_leave_no_mark(sql, dsn, resumed)
     assert (stats.ready, stats.leased, stats.delayed) == (2, 1, 1)
     sql.run("update trunkline.reading set at = at - interval '1 minute'")
     sql.run("select trunkline.upkeep()")
-    assert sql.rows("select sent, send_rate from trunkline.reading") == [(4, None)]
-    assert sql.column("select distinct sent from trunkline.sample") == [4]
+    assert sql.rows("select sent, send_rate from trunkline.overview('q')") == [(4, None)]
+    assert sql.column("select distinct sent from trunkline.reading") == [4]
     assert sql.column("select msg_id from pgmq.read('q', 600, 9)") == [2, 3]
 
 

@@ -22,7 +22,7 @@ class Clock:
             $$""")
         self.advance(0)
         source = re.sub(
-            r"\b(clock|statement)_timestamp\(", "public.test_clock(", schema.install_sql()
+            r"(?<![\w.])(clock|statement)_timestamp\(", "public.test_clock(", schema.install_sql()
         )
         sql.run(source)
 

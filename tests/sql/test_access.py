@@ -62,6 +62,8 @@ BY_TYPE = {
     "jsonb": "'1'",
     "json[]": "array['1']",
     "jsonb[]": "array['1']",
+    "pgmq.message_record": "null",
+    "trunkline.caller": "trunkline._caller()",
 }
 
 
@@ -71,8 +73,8 @@ def every_call(sql, queue):
                proargnames[1:pronargs - pronargdefaults] as names,
                (proargtypes::regtype[]::text[])[0:pronargs - pronargdefaults - 1] as types
         from pg_proc
-        where pronamespace::regnamespace::text in ('trunkline', 'pgmq', 'mq') and prosecdef
-          and prorettype <> 'trigger'::regtype
+        where pronamespace::regnamespace::text in ('trunkline', 'pgmq', 'mq')
+          and (prosecdef or proname !~ '^_') and prorettype <> 'trigger'::regtype
     """)
     assert len(functions) > 100
     for function in functions:

@@ -135,7 +135,7 @@ def test_null_negative_and_endless_durations(check):
 
 def test_null_and_negative_counts(check):
     check("TL002", with_each(COUNTS, ["null", "-1"]))
-    check("TL002", with_each({"max_bytes": ["receive('q'"]}, ["-1", "9, per_key => 2"]))
+    check("TL002", with_each({"max_bytes": ["receive('q'"]}, ["-1"]))
     check("TL002", {f"upkeep({batch})": "batch" for batch in ("null", "0", "-1")})
 
 

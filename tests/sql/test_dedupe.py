@@ -325,7 +325,7 @@ def test_upkeep_forgets_the_keys_of_messages_that_a_crash_took(sql):
     clock = Clock(sql)
     sql.client.create_queue("u", storage="unlogged")
     sql.client.send_batch("u", [0] * 3, dedupes=list("abc"))
-    sql.run("truncate trunkline.message_1")
+    sql.run("truncate trunkline.message_1, trunkline.canary")
     live = sql.client.send("u", 0, dedupe="d")
     for _ in range(2):
         while any(sql.column("select more from trunkline.upkeep(2)")):

@@ -102,7 +102,7 @@ def test_large_counts_are_estimates_unless_exact(sql):
     assert counts(estimate) == pytest.approx(counts(exact), rel=0.1)
 
 
-def test_looking_misses_nothing_below_the_lookout(sql, connect):
+def test_looking_misses_nothing_below_the_inspect_watermark(sql, connect):
     client, clock = sql.client, Clock(sql)
 
     def move_on():
@@ -111,7 +111,8 @@ def test_looking_misses_nothing_below_the_lookout(sql, connect):
             clock.advance(10_000)
             assert len(client.pop("q", 150)) == 150
             client.upkeep()
-        assert sql.value("select max(from_id) from trunkline.lookout") > client.send("q", 0) - 200
+        raised = "select max(from_id) from trunkline.watermark where scan = 'inspect'"
+        assert sql.value(raised) > client.send("q", 0) - 200
         client.cancel("q", client.stats("q").sent)
 
     def assert_live(expected):

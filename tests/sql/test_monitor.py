@@ -87,13 +87,13 @@ def test_history_is_bounded_and_goes_with_its_queue(sql, clock):
     for _ in range(120):
         clock.advance(10 * SECOND)
         sample(sql)
-    sizes = dict(sql.rows("select step, count(*) from trunkline.sample group by 1"))
+    sizes = dict(sql.rows("select step, count(*) from trunkline.reading group by 1"))
     assert (sizes[10], sizes[40]) == (90, 31)
     assert len(sql.rows("select from trunkline.history('q', '1 hour')")) == 31
     clock.advance(2 * HOUR)
     assert sql.rows("select from trunkline.history('q', '1 hour')") == []
     sql.client.drop_queue("q")
-    assert sql.value("select count(*) from trunkline.sample") == 0
+    assert sql.value("select count(*) from trunkline.reading") == 0
 
 
 def test_sampling_gives_way_to_a_drop(sql, connect):

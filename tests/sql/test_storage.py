@@ -130,7 +130,7 @@ def test_every_way_of_sending_notices_that_the_unlogged_table_was_emptied(connec
     assert send(sql.client) == 1
     assert sql.client.purge("q") == 1
     assert send(sql.client) == 2
-    sql.run("truncate trunkline.message_1")
+    sql.run("truncate trunkline.message_1, trunkline.canary")
     open_sender = connect().begin()
     assert open_sender.client.send("q", 0) > 1000
     sql.run("set lock_timeout = '2s'")
@@ -161,7 +161,7 @@ def test_every_table_can_be_published_for_logical_replication(sql, admin_dsn):
         exercise(sql.client, queue)
     tables = sql.column("""
         select oid::regclass::text from pg_class
-        where relnamespace = 'trunkline'::regnamespace and relkind = 'r'
+        where relnamespace = 'trunkline'::regnamespace and relkind = 'r' and relpersistence = 'p'
     """)
     assert sql.value("select count(*) from pg_publication_tables") == len(tables)
     for table in tables:

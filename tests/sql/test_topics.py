@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from tests.support import ids
+from tests.support import ids, refused
 
 
 def matches(pattern, topic):
@@ -56,7 +56,8 @@ def test_other_characters_stand_for_themselves(sql):
 def test_the_longest_pattern_of_wildcards_is_cheap_to_match(sql):
     sql.client.bind("q", "#.a." * 63 + "b")
     sql.run("set statement_timeout = '10s'")
-    assert sql.client.publish("b." + "a." * 126 + "a", 1) == {}
+    with refused("TL007"):
+        sql.run("select trunkline.publish(%s, '1')", "b." + "a." * 126 + "a")
     assert sql.client.publish("a." * 127 + "b", 1) == {"q": 1}
 
 
@@ -96,13 +97,20 @@ def test_each_queue_deduplicates_for_itself(bound):
     assert bound.publish("orders.new", 2, dedupe="d") == {"audit": 1, "q": 2}
 
 
+@pytest.mark.parametrize("call", ["publish('nowhere', '1'", "publish_batch('nowhere', '{1,2}'"])
+def test_a_publish_that_would_be_lost_is_refused_unless_it_may_go_nowhere(sql, call):
+    with refused("TL007", 'no queue is bound to topic "nowhere"'):
+        sql.run(f"select trunkline.{call})")
+    assert sql.rows(f"select * from trunkline.{call}, allow_unbound => true)") == []
+
+
 def test_bindings_come_and_go(bound):
     assert (bound.bind("q", "x"), bound.bind("q", "x")) == (True, False)
     assert (bound.unbind("q", "*.paid"), bound.unbind("q", "*.paid")) == (True, False)
     assert not bound.unbind("q", "#")
     assert [binding.pattern for binding in bound.list_bindings("q")] == ["orders.*", "x"]
     bound.drop_queue("audit")
-    assert bound.publish("bills.paid", 1) == {}
+    assert bound.list_bindings(topic="bills.paid") == []
 
 
 def test_a_publisher_waits_for_no_publisher_or_binder(connect, bound):

@@ -26,9 +26,9 @@ def hold_snapshot(sql, holder):
     """As if for the last minute."""
     holder.begin("repeatable read").run("select 1")
     sql.client.send("q", 0)
-    sql.run("delete from trunkline.reading; delete from trunkline.sample")
+    sql.run("delete from trunkline.reading")
     sql.client.upkeep()
-    sql.run("update trunkline.sample set at = at - interval '1 minute'")
+    sql.run("update trunkline.reading set at = at - interval '1 minute'")
     return holder
 
 

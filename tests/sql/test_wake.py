@@ -128,7 +128,7 @@ def test_a_send_from_before_the_wait_began_is_found(sql, connect, client):
     sender.client.send("q", 1)
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(client.receive, "q", wait=20)
-        wait_for(lambda: sql.value("select pg_sequence_last_value(bell) from trunkline.queue"))
+        wait_for(lambda: sql.value("select pg_sequence_last_value(wakeup) from trunkline.queue"))
         sender.commit()
         assert ids(waiting.result()) == [1]
 

@@ -13,8 +13,8 @@ from tests.support import wait_for
 def poll(endpoint, queue, db):
     """Begin a long poll, and return once the server waits for the queue."""
     connection = endpoint.begin("ReceiveMessage", QueueUrl=queue.url, WaitTimeSeconds=20)
-    bell = "select pg_sequence_last_value(bell) from trunkline.queue where name = %s"
-    wait_for(lambda: db.value(bell, queue.name))
+    wakeup = "select pg_sequence_last_value(wakeup) from trunkline.queue where name = %s"
+    wait_for(lambda: db.value(wakeup, queue.name))
     return connection
 
 

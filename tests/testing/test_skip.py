@@ -32,7 +32,7 @@ def test_messages_that_the_floor_has_passed_come_back(harness, sql):
     held, *others = client.receive("q", 1000, lease=HOUR)
     client.ack_batch(others)
     assert client.receive("q") == []
-    assert sql.value("select max(express_from) from trunkline.floor") > held.id
+    assert sql.value("select max(from_id) from trunkline.watermark") > held.id
     harness.skip(HOUR)
     assert ids(sql.client.receive("q", 10)) == [1, held.id]
 

@@ -203,11 +203,11 @@ def test_an_idle_worker_on_100_queues_makes_about_a_query_a_second(proxy, sql, s
         app.handler(f"q{number}")(lambda message: handled.set())
     start(app)
     wait_for_a_lull(sql)
-    sql.run("update trunkline.floor set next_sweep = now()")  # as happens once a minute
+    # As happens once a minute.
+    sql.run("update trunkline.watermark set from_time = now() - interval '1 hour'")
     before, since = proxy.statements, time.monotonic()
-    wait_for(
-        lambda: sql.value("select count(*) from trunkline.floor where next_sweep > now()") > 10
-    )
+    raised = "select count(*) from trunkline.watermark where from_time > now() - interval '1 min'"
+    wait_for(lambda: sql.value(raised) > 10)
     assert proxy.statements - before <= time.monotonic() - since + 3
     sql.client.send("q99", 1)
     assert handled.wait(20)
@@ -216,7 +216,7 @@ def test_an_idle_worker_on_100_queues_makes_about_a_query_a_second(proxy, sql, s
 def test_a_queue_is_served_while_the_poll_for_all_queues_fails(handled, sql):
     sql.run("""
         create or replace function trunkline._next_available(
-            q trunkline.queue, f trunkline.floor, horizon timestamptz
+            q trunkline.queue, w trunkline.watermark, until timestamptz
         ) returns timestamptz language plpgsql as $$ begin raise connection_failure; end $$
     """)
     sql.client.send("q", "due", delay=1)

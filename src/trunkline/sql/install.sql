@@ -8,7 +8,8 @@ declare
     grants jsonb;
     acting text := current_setting('role');
     settings jsonb := (select jsonb_object_agg(s, current_setting(s))
-                       from unnest(array['check_function_bodies', 'lock_timeout', 'search_path']) s);
+                       from unnest(array['check_function_bodies', 'lock_timeout', 'search_path',
+                                         'quote_all_identifiers']) s);
     give_up_at timestamptz;
     propagation text := current_setting('citus.enable_ddl_propagation', true);
 begin
@@ -18,7 +19,8 @@ end if;
 perform pg_advisory_xact_lock(hashtextextended('trunkline.install', 0));
 -- The functions call each other, in no order.
 perform set_config('check_function_bodies', 'off', true),
-        set_config('search_path', 'pg_catalog, pg_temp', true);
+        set_config('search_path', 'pg_catalog, pg_temp', true),
+        set_config('quote_all_identifiers', 'off', true);  -- Signatures are kept as text.
 -- Citus would copy every object to its other nodes, which need only the changes to their tables.
 perform set_config('citus.enable_ddl_propagation', 'off', true) where propagation is not null;
 

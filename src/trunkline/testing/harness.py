@@ -23,7 +23,8 @@ _LONGEST_SKIP = timedelta(days=36500)
 _SENT = """
     select q.name, s.id, s.body::text, s.headers, s.key, s.dedupe, s.priority, s.delay
     from trunkline_testing.sent s join trunkline.queue q on q.id = s.queue_id
-    where %(queue)s::text is null or q.id = (trunkline._queue(%(queue)s)).id order by s.serial
+    where %(queue)s::text is null or q.id = (
+        trunkline._queue(%(queue)s, 'manage', trunkline._caller())).id order by s.serial
 """
 _NEXT_STOP = """
     select least(%s, min(next_tick)) from trunkline.schedule

@@ -47,7 +47,7 @@ language sql as $$
 $$;
 
 -- Puts the engine's clock forward to `target`, and wakes consumers. A search path that names this
--- schema before pg_catalog makes the engine read the clock above. No row changes, so to the floor,
+-- schema before pg_catalog makes the engine read the clock above. No row changes, so to the watermarks,
 -- the limits and the schedules this is time passing like any other.
 create or replace function trunkline_testing.skip_to(target timestamptz) returns void
 language plpgsql as $$
@@ -57,7 +57,8 @@ begin
     -- Checked each time, because installing the engine again restores its path.
     for entrance in
         select p.oid from pg_proc p join pg_namespace n on n.oid = p.pronamespace
-        where n.nspname in ('trunkline', 'pgmq', 'mq') and 'search_path=pg_catalog, pg_temp' = any(p.proconfig)
+        where n.nspname in ('trunkline', 'pgmq', 'mq') and 'search_path=pg_catalog, pg_temp' = any(array(
+            select replace(c, '"', '') from unnest(p.proconfig) c))
     loop
         execute format('alter function %s set search_path = trunkline_testing, pg_catalog, pg_temp', entrance);
     end loop;
@@ -70,7 +71,7 @@ end $$;
 -- Returns when a delay, backoff or lease in a queue next ends, or one of its schedules ticks.
 create or replace function trunkline_testing.next_event(queue text) returns timestamptz
 language sql as $$
-    select min(e.at) from trunkline._queue(queue) q, lateral (
+    select min(e.at) from trunkline._queue(queue, 'manage', trunkline._caller()) q, lateral (
         select coalesce(m.due, m.leased_until) from trunkline.message m where m.queue_id = q.id
         union all
         select s.next_tick from trunkline.schedule s where s.queue_id = q.id

@@ -4,7 +4,7 @@ from typing import Any
 
 from trunkline.errors import SchemaMismatch, SchemaMissing
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 # Two queries, because an error would abort the caller's transaction. The first gives a row only if
 # the schema is missing. In the second, a newer schema passes for ours if it still serves us.

@@ -88,11 +88,11 @@ begin
         delete from trunkline.message m where m.store = q.store and m.ctid = any(array(
             select f.ctid from unnest(ids) i, unnest('{0,1}'::smallint[]) k, lateral (
                 select t.ctid from trunkline.message t
-                where t.queue_id = q.id and t.track = k and t.store = q.store and t.id = i offset 0) f));
+                where t.queue_id = q.id and t.timed = k and t.store = q.store and t.id = i offset 0) f));
         get diagnostics removed = row_count;
         execute format($sql$
             insert into trunkline.message (
-                id, queue_id, store, track, lane, due, leased_until, receipt, sent_at, attempt,
+                id, queue_id, store, timed, lane, due, leased_until, receipt, sent_at, attempt,
                 priority, headers, body_jsonb)
             select o.msg_id, ($1).id, ($1).store, (w.due is not null)::integer,
                    case when w.due is not null then trunkline._waiting_lane(0) end, w.due,

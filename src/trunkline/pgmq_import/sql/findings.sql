@@ -46,7 +46,7 @@ language sql stable as $$
     select format('Table %s looks like a queue, but pgmq.meta does not list it. Call pgmq.create(%L), '
                   'or move the table to another schema.', c.oid::regclass, substr(c.relname, 3))
     from pg_temp.guests('pgmq') g join pg_class c on (c.tableoid, c.oid) = (g.classid, g.objid)
-    where c.relname like 'q\_%' and c.relkind in ('r', 'p') and pg_temp.columns(c.oid) @> '{msg_id,vt}'
+    where c.relname like e'q\\_%' and c.relkind in ('r', 'p') and pg_temp.columns(c.oid) @> '{msg_id,vt}'
     union all
     select format('Table %s has a column %I, which the facade has no place for. Drop the column.', t.relation, c)
     from pg_temp.old_tables('pgmq') t, unnest(pg_temp.columns(t.relation)) c
@@ -96,7 +96,7 @@ language sql stable as $$
     select format('Queue %s must be spelled with just these capitals afterwards.', to_json(q.name))
     from pg_temp.old_queues('pgmq') q where q.name <> lower(q.name)
     union all
-    select case when r.retention ~ '^\s*\d+\s*$'
+    select case when r.retention ~ e'^\\s*\\d+\\s*$'
                 then format('The archive of %s keeps every message afterwards: a retention of %s '
                             'messages is not carried over.', to_json(r.name), r.retention)
                 else format('The archive of %s keeps its retention of %s.', to_json(r.name), r.retention) end

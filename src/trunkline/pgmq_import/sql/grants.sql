@@ -90,7 +90,7 @@ language sql stable as $$
     union all
     select format('Function %s no longer lends its owner''s rights on queues. Give its callers their '
                   'own with trunkline.grant().', p.oid::regprocedure)
-    from pg_proc p where p.prosecdef and p.prosrc ~ '\mpgmq\.' and p.pronamespace is distinct from to_regnamespace('trunkline')
+    from pg_proc p where p.prosecdef and p.prosrc ~ e'\\mpgmq\\.' and p.pronamespace is distinct from to_regnamespace('trunkline')
     union all
     select 'Grants on single functions or columns of PGMQ are not carried over.'
     where exists (select from pg_proc p where p.pronamespace = to_regnamespace('pgmq') and p.proacl is not null)

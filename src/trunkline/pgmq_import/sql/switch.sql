@@ -94,15 +94,14 @@ begin
     select greatest(
         last_id, (select max(a.id) from trunkline.archive a where a.queue_id = q.id),
         max((select max(m.id) from trunkline.message m
-             where m.queue_id = q.id and m.track = t.track and m.store = q.store)))
-    into last_id from (values (0::smallint), (1::smallint)) t (track);
+             where m.queue_id = q.id and m.timed = t.timed and m.store = q.store)))
+    into last_id from (values (0::smallint), (1::smallint)) t (timed);
     -- The restart makes setval part of this transaction.
     execute format('alter sequence %s restart', q.ids);
     perform setval(q.ids, last_id) where last_id > 0;
-    delete from trunkline.floor f where f.queue_id = q.id;
+    delete from trunkline.watermark f where f.queue_id = q.id;
     -- Rates come from the sequence, so earlier readings would show its jump as a burst of sends.
     delete from trunkline.reading r where r.queue_id = q.id;
-    delete from trunkline.sample s where s.queue_id = q.id;
 end $$;
 
 -- Stops the traffic, copies the last changes, and checks the counts. Returns the seconds that it took.
@@ -127,8 +126,9 @@ begin
                                               to_json(s.name), s.expected, s.copied));
         elsif not s.is_archive then
             perform pg_temp.continue_ids(s.queue_id, s.relation);
-            perform pgmq._set_notify(s.queue_id, pg_temp.old_throttle('pgmq_old', s.name, s.relation));
-            perform trunkline._announce(trunkline._queue(s.name)) where s.copied > 0;
+            perform pgmq._set_notify(
+                s.name, pg_temp.old_throttle('pgmq_old', s.name, s.relation), false, trunkline._caller());
+            perform trunkline._announce(q) from trunkline.queue q where q.id = s.queue_id and s.copied > 0;
         end if;
     end loop;
 
@@ -136,7 +136,7 @@ begin
         select b.*, t.queue_id from pg_temp.old_bindings('pgmq_old') b
         join trunkline_import.source t on t.name = b.name and not t.is_archive
     loop
-        perform trunkline._bind(trunkline._queue(binding.name), binding.pattern);
+        perform trunkline._bind(q, binding.pattern) from trunkline.queue q where q.id = binding.queue_id;
         update trunkline.binding b set created_at = binding.bound_at
         where b.queue_id = binding.queue_id and b.pattern = binding.pattern;
     end loop;

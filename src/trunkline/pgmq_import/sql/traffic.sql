@@ -70,8 +70,8 @@ create function pg_temp.add_preludes() returns void
 language sql as $$
     select pg_temp.set_source(p.oid, format(
         E'begin %s\n/* PGMQ */%s/* PGMQ */%s end',
-        case when p.proname like '%\_with\_poll' then pg_temp.poll_prelude(p) else pg_temp.gate_prelude(p) end,
-        p.prosrc, case when p.prosrc !~ ';\s*$' then ';' end))
+        case when p.proname like e'%\\_with\\_poll' then pg_temp.poll_prelude(p) else pg_temp.gate_prelude(p) end,
+        p.prosrc, case when p.prosrc !~ e';\\s*$' then ';' end))
     from pg_temp.own_objects('pgmq') o join pg_proc p on (p.tableoid, p.oid) = (o.classid, o.objid)
     where p.proargnames[1] = 'queue_name'
       and p.proname ~ '^(_?send|read|pop|set_vt|delete|archive|purge|metrics|create|drop)'

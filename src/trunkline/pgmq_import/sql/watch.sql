@@ -94,7 +94,7 @@ begin
     end if;
     perform trunkline.pause(staged);
     insert into trunkline_import.source (name, is_archive, relation, queue_id)
-    select queue_name, t.is_archive, t.relation, (trunkline._queue(staged)).id
+    select queue_name, t.is_archive, t.relation, (select q.id from trunkline.queue q where q.name = staged)
     from (values (false, old.live), (true, old.archive)) t (is_archive, relation)
     where t.relation is not null;
 end $$;

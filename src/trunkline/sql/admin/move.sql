@@ -15,12 +15,12 @@ language sql as $$
 $$;
 
 -- Raises 55000 unless this database is in one of the states.
-create or replace function trunkline._require_move(states text[]) returns void
-language plpgsql as $$
+create or replace function trunkline._require_move(states text[], caller trunkline.caller)
+returns void language plpgsql as $$
 declare
     state text;
 begin
-    perform trunkline._require_owner();
+    perform trunkline._require_owner(caller);
     perform pg_advisory_xact_lock(hashtextextended('trunkline.install', 0));
     state := trunkline._move_state();
     if current_setting('transaction_isolation') <> 'read committed' then
@@ -35,15 +35,15 @@ begin
 end $$;
 
 -- The same, and then locks every table until the commit.
-create or replace function trunkline._stop_for_move(states text[]) returns void
-language sql as $$
-    select trunkline._require_move(states);
+create or replace function trunkline._stop_for_move(states text[], caller trunkline.caller)
+returns void language sql as $$
+    select trunkline._require_move(states, caller);
     select trunkline._lock_tables(trunkline._give_up_at());
 $$;
 
 -- The error is a standby's, so that a worker looks for another host and tries again.
 create or replace function trunkline._refuse_write() returns trigger
-language plpgsql as $$
+language plpgsql security definer as $$
 begin
     raise read_only_sql_transaction using message = case trunkline._move_state()
         when 'sealed' then 'the queues have moved to another database'
@@ -52,7 +52,7 @@ end $$;
 
 -- Its argument is the SQLSTATE.
 create or replace function trunkline._refuse_ddl() returns trigger
-language plpgsql as $$
+language plpgsql security definer as $$
 begin
     raise exception using errcode = tg_argv[0], message =
         'during a move no queue can be created, dropped or given a new retention, nor the schema '
@@ -60,12 +60,13 @@ begin
 end $$;
 
 -- On the source, before its schema is copied. Stops the traffic for a moment.
-create or replace function trunkline.begin_move() returns void
-language plpgsql as $$
+create or replace function trunkline.begin_move(
+    caller trunkline.caller default trunkline._caller()
+) returns void language plpgsql security definer as $$
 declare
     t record;
 begin
-    perform trunkline._stop_for_move('{none}');
+    perform trunkline._stop_for_move('{none}', caller);
     create sequence trunkline.move_gate;
     perform setval('trunkline.move_gate', 1);
     for t in select r.name from trunkline._relations() r where not r.is_view loop
@@ -109,12 +110,13 @@ create or replace function trunkline._row_text(given anyelement) returns text
 language sql stable set datestyle = iso set intervalstyle = iso_8601 as $$ select given::text $$;
 
 -- On the source. Waits for open transactions, and refuses every write from then on.
-create or replace function trunkline.seal_move() returns void
-language plpgsql as $$
+create or replace function trunkline.seal_move(
+    caller trunkline.caller default trunkline._caller()
+) returns void language plpgsql security definer as $$
 declare
     unlogged regclass;
 begin
-    perform trunkline._stop_for_move('{source}');
+    perform trunkline._stop_for_move('{source}', caller);
     -- The restart makes setval part of this transaction.
     alter sequence trunkline.move_gate restart;
     perform setval('trunkline.move_gate', 2);
@@ -123,7 +125,7 @@ begin
     from trunkline._unreplicated() u where not u.is_table
     union all
     select 'grant', q.name, row_number() over (), to_json(g)::text
-    from trunkline.queue q, trunkline.list_grants(q.name) g;
+    from trunkline.queue q, trunkline.list_grants(q.name, caller) g;
     for unlogged in select u.name from trunkline._unreplicated() u where u.is_table loop
         execute format($sql$
             insert into trunkline.move_cargo
@@ -148,10 +150,11 @@ begin
 end $$;
 
 -- On the source, sealed or not. Opens it as it was before the move.
-create or replace function trunkline.cancel_move() returns void
-language plpgsql as $$
+create or replace function trunkline.cancel_move(
+    caller trunkline.caller default trunkline._caller()
+) returns void language plpgsql security definer as $$
 begin
-    perform trunkline._stop_for_move('{source, sealed}');
+    perform trunkline._stop_for_move('{source, sealed}', caller);
     perform trunkline._remove_gates();
     -- Unlike the drop, this reaches the target, which could otherwise finish with old sequences.
     delete from trunkline.move_cargo;
@@ -183,16 +186,17 @@ end $$;
 
 -- On the target. Returns false, and changes nothing, until the source is sealed and replication has
 -- caught up. Then sets the sequences, rights and unlogged rows, opens the queues, and returns true.
-create or replace function trunkline.finish_move() returns boolean
-language plpgsql as $$
+create or replace function trunkline.finish_move(
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
     unlogged regclass;
 begin
-    perform trunkline._require_move('{target}');
+    perform trunkline._require_move('{target}', caller);
     if not trunkline._has_arrived() then
         return false;
     end if;
-    perform trunkline._stop_for_move('{target}');
+    perform trunkline._stop_for_move('{target}', caller);
     perform trunkline._remove_gates();
     perform setval(c.relation, c.content::bigint) from trunkline.move_cargo c
     where c.kind = 'sequence';
@@ -206,8 +210,8 @@ begin
         $sql$, unlogged);
     end loop;
 
-    perform trunkline._close(q.bell) from trunkline.queue q;
-    perform trunkline.grant(c.relation, g.role, array_to_string(g.rights, ','))
+    perform trunkline._close(q.wakeup) from trunkline.queue q;
+    perform trunkline.grant(c.relation, g.role, array_to_string(g.rights, ','), caller)
     from trunkline.move_cargo c, json_to_record(
         case when c.kind = 'grant' then c.content::json end) g (role text, rights text[])
     where g.role <> current_user

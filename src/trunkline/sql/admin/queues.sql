@@ -1,4 +1,4 @@
--- Creating, configuring, listing and removing queues.
+-- Creating, configuring, listing and pausing queues.
 
 -- Returns an option that is a limit: a positive number, or null for none.
 create or replace function trunkline._limit_option(argument text, given integer, was integer)
@@ -20,10 +20,11 @@ $$;
 
 -- Returns the id of the queue that will take q's dead letters, unless they would come back to q.
 -- Waits for any open transaction that has named one, since the two could close a circle.
-create or replace function trunkline._dead_letter_target(q trunkline.queue, target_name text)
-returns integer language plpgsql as $$
+create or replace function trunkline._dead_letter_target(
+    q trunkline.queue, target_name text, caller trunkline.caller
+) returns integer language plpgsql as $$
 declare
-    target integer := (trunkline._queue(target_name)).id;
+    target integer := (trunkline._queue(target_name, 'manage', caller)).id;
 begin
     perform pg_advisory_xact_lock(hashtextextended('trunkline.dead_letter_queue', 0));
     if exists (
@@ -56,10 +57,11 @@ create or replace function trunkline.configure_queue(
     rate_limit integer default trunkline._unset_integer(),
     rate_period interval default trunkline._unset_interval(),
     archive boolean default null,
-    retention interval default trunkline._unset_interval()
-) returns void language plpgsql as $$
+    retention interval default trunkline._unset_interval(),
+    caller trunkline.caller default trunkline._caller()
+) returns void language plpgsql security definer as $$
 declare
-    was trunkline.queue := trunkline._queue(queue, 'any');
+    was trunkline.queue := trunkline._queue(queue, 'any', caller, keeping => false);
     q trunkline.queue;
 begin
     for locked in 0..1 loop
@@ -74,7 +76,7 @@ begin
                                       where t.id = q.dead_letter_queue_id)
                 then q.dead_letter_queue_id
             when dead_letter_queue is not null
-                then trunkline._dead_letter_target(q, dead_letter_queue) end;
+                then trunkline._dead_letter_target(q, dead_letter_queue, caller) end;
         q.dead_letters_block_key := coalesce(dead_letters_block_key, q.dead_letters_block_key);
         q.dedupe_window := trunkline._duration_option(
             'dedupe_window', dedupe_window, q.dedupe_window);
@@ -87,9 +89,12 @@ begin
         if q is not distinct from was then
             return;
         end if;
-        perform trunkline._require_owner();
+        perform trunkline._require_owner(caller);
         -- Something changes, so work it out again from the row as it stands under a lock.
         select * into was from trunkline.queue t where t.id = q.id for no key update;
+        if not found then
+            perform trunkline._no_such_queue(queue);
+        end if;
     end loop;
 
     if q.rate_period = interval '0' then
@@ -111,7 +116,9 @@ begin
         perform trunkline._unblock_keys(q);
     end if;
     if was.max_leased is null and q.max_leased is not null then
-        perform trunkline._count_leases(q);
+        perform trunkline._start_limit(q, counting => true);
+    elsif was.rate_limit is null and q.rate_limit is not null then
+        perform trunkline._start_limit(q, counting => false);
     end if;
     if q.retention is distinct from was.retention then
         perform trunkline._open_period(q.retention);
@@ -135,13 +142,14 @@ create or replace function trunkline.create_queue(
     rate_period interval default trunkline._unset_interval(),
     archive boolean default null,
     retention interval default trunkline._unset_interval(),
-    storage text default null
-) returns boolean language plpgsql as $$
+    storage text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
     created integer;
     existing text;
 begin
-    if queue is null or length(queue) not between 1 and 80 or queue ~ '[\x01-\x1f\x7f-\x9f]' then
+    if queue is null or length(queue) not between 1 and 80 or queue ~ e'[\\x01-\\x1f\\x7f-\\x9f]' then
         perform trunkline._refuse('queue', 'a name of 1 to 80 printable characters',
                                   to_json(left(queue, 100))::text);
     elsif storage not in ('shared', 'unlogged', 'dedicated') then
@@ -150,7 +158,7 @@ begin
     end if;
 
     if not exists (select from trunkline.queue t where t.name = create_queue.queue collate "C") then
-        perform trunkline._require_owner();
+        perform trunkline._require_owner(caller);
         insert into trunkline.queue as t (name, store) values (queue, 0)
         on conflict (name) do nothing
         returning t.id into created;
@@ -158,48 +166,51 @@ begin
 
     if created is not null then
         execute format(
-            'create sequence trunkline.ids_%1$s; create sequence trunkline.bell_%1$s', created);
+            'create sequence trunkline.ids_%1$s; create sequence trunkline.wakeup_%1$s', created);
         perform trunkline._close(('trunkline.ids_' || created)::regclass),
-                trunkline._close(('trunkline.bell_' || created)::regclass);
+                trunkline._close(('trunkline.wakeup_' || created)::regclass);
         update trunkline.queue t
         set ids = ('trunkline.ids_' || created)::regclass,
-            bell = ('trunkline.bell_' || created)::regclass,
+            wakeup = ('trunkline.wakeup_' || created)::regclass,
             store = trunkline._choose_store(coalesce(storage, 'shared'))
         where t.id = created;
-        perform trunkline._add_witness(t, 0) from trunkline.queue t
-        where t.id = created and t.store = 1;
+        insert into trunkline.canary select created, 0, true where storage = 'unlogged';
     end if;
 
-    existing := trunkline._storage((trunkline._queue(queue, 'any')).store);
+    existing := trunkline._storage((trunkline._queue(queue, 'any', caller, keeping => false)).store);
     if storage <> existing then
         perform trunkline._refuse(
             'storage', existing || ', as when the queue was created', storage);
     end if;
     perform trunkline.configure_queue(
         queue, lease, max_attempts, backoff, max_backoff, dead_letter_queue, dead_letters_block_key,
-        dedupe_window, max_leased, rate_limit, rate_period, archive, retention);
+        dedupe_window, max_leased, rate_limit, rate_period, archive, retention, caller);
     return created is not null;
 end $$;
 
 -- Returns every queue with its options, by name, or only the one that is named.
-create or replace function trunkline.list_queues(queue text default null)
-returns table (
+create or replace function trunkline.list_queues(
+    queue text default null, caller trunkline.caller default trunkline._caller()
+) returns table (
     name text, lease interval, max_attempts integer, backoff interval, max_backoff interval,
     dead_letter_queue text, dead_letters_block_key boolean, dedupe_window interval,
     max_leased integer, rate_limit integer, rate_period interval, archive boolean,
     retention interval, storage text, paused boolean, created_at timestamptz
-) language sql stable as $$
-    select q.name, q.lease, q.max_attempts, q.backoff, q.max_backoff,
-           (select t.name from trunkline.queue t where t.id = q.dead_letter_queue_id),
+) language plpgsql stable security definer as $$
+begin
+    return query
+    select q.name collate "default", q.lease, q.max_attempts, q.backoff, q.max_backoff,
+           (select t.name collate "default" from trunkline.queue t
+            where t.id = q.dead_letter_queue_id),
            q.dead_letters_block_key, q.dedupe_window, q.max_leased, q.rate_limit, q.rate_period,
            q.archive, q.retention, trunkline._storage(q.store), q.paused, q.created_at
     from (select * from trunkline.queue a
-          where list_queues.queue is null and trunkline._may(a, 'any')
+          where list_queues.queue is null and trunkline._may(a, 'any', caller)
           union all
-          select * from trunkline._queue(list_queues.queue, 'any')
+          select * from trunkline._queue(list_queues.queue, 'any', caller, keeping => false)
           where list_queues.queue is not null) q
-    order by q.name collate "C"
-$$;
+    order by q.name collate "C";
+end $$;
 
 -- Returns whether the queue was in the other state.
 create or replace function trunkline._set_paused(q trunkline.queue, pausing boolean)
@@ -210,71 +221,15 @@ begin
 end $$;
 
 -- Stops deliveries. Sending and settling go on. Returns false if it was already paused.
-create or replace function trunkline.pause(queue text) returns boolean
-language sql as $$ select trunkline._set_paused(trunkline._queue(queue), true) $$;
+create or replace function trunkline.pause(
+    queue text, caller trunkline.caller default trunkline._caller()
+) returns boolean language sql security definer as $$
+    select trunkline._set_paused(trunkline._queue(queue, 'manage', caller), true)
+$$;
 
 -- Starts deliveries again. Returns false if it was not paused.
-create or replace function trunkline.resume(queue text) returns boolean
-language sql as $$ select trunkline._set_paused(trunkline._queue(queue), false) $$;
-
--- Removes every live message, leased or not, and returns how many. Dead letters and the archive
--- stay. Waits for open transactions that hold one of the messages; no sender waits for it.
-create or replace function trunkline.purge(queue text) returns bigint
-language plpgsql as $$
-declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
-    purged bigint;
-    keys text[];
-    ids bigint[];
-begin
-    with gone as (
-        delete from trunkline.message m where m.queue_id = q.id and m.store = q.store
-        returning m.id, m.key, m.dedupe
-    ), forgotten as (
-        update trunkline.dedupe d set live = false, until = clock_timestamp()
-        where d.queue_id = q.id and d.live
-          and d.id in (select g.id from gone g where g.dedupe is not null) is true
-    )
-    select coalesce(sum(k.n), 0), array_agg(k.key), array_agg(k.id) into purged, keys, ids
-    from (select g.key, count(*) as n,
-                 coalesce(min(g.id) filter (where trunkline._is_milestone(g.id)), min(g.id)) as id
-          from gone g group by g.key) k;
-    perform trunkline._end_turns(q, keys, ids);
-    return purged;
-end $$;
-
--- Removes all that a dropped queue held.
-create or replace function trunkline._drop_contents(q trunkline.queue) returns void
-language plpgsql as $$
-begin
-    delete from trunkline.message t where t.queue_id in (q.id, -q.id) and t.store = q.store;
-    delete from trunkline.dead_letter t where t.queue_id = q.id;
-    delete from trunkline.archive t where t.queue_id = q.id;
-    delete from trunkline.dedupe t where t.queue_id = q.id;
-    delete from trunkline.admission t where t.queue_id = q.id;
-    delete from trunkline.turn t where t.queue_id = q.id;
-    delete from trunkline.lookout t where t.queue_id = q.id;
-    delete from trunkline.handover t where t.queue_id = q.id;
-    delete from trunkline.lease_watch t where t.queue_id = q.id;
-    delete from trunkline.floor t where t.queue_id = q.id;
-end $$;
-
--- Removes a queue with its messages, dead letters and archive. Returns false if there was none.
--- Waits for open transactions that have sent to it, so that none of their messages is left behind.
-create or replace function trunkline.drop_queue(queue text) returns boolean
-language plpgsql as $$
-declare
-    q trunkline.queue;
-begin
-    if queue is null then
-        perform trunkline._refuse('queue', 'a name', null);
-    end if;
-    perform trunkline._require_owner();
-    delete from trunkline.queue t where t.name = drop_queue.queue collate "C" returning * into q;
-    if not found then
-        return false;
-    end if;
-    execute format('drop sequence %s, %s', q.ids, q.bell);
-    perform trunkline._drop_contents(q);
-    return true;
-end $$;
+create or replace function trunkline.resume(
+    queue text, caller trunkline.caller default trunkline._caller()
+) returns boolean language sql security definer as $$
+    select trunkline._set_paused(trunkline._queue(queue, 'manage', caller), false)
+$$;

@@ -3,20 +3,19 @@ create or replace function trunkline._skip(q trunkline.queue, count integer) ret
 language sql as $$ select setval(q.ids, trunkline._next_id(q) - 1 + count) + 1 $$;
 
 -- Passes over the next `count` ids of a queue, and returns the id that comes next. After a restore,
--- that keeps new messages from taking the ids of lost ones. Waits for the queue's open senders, and
+-- that keeps new messages from taking the ids of lost ones. Waits for the queue's open users, and
 -- new ones wait until the commit. Like a drawn id, the skip is not undone by a rollback.
-create or replace function trunkline.skip_ids(queue text, count integer) returns bigint
-language plpgsql as $$
+create or replace function trunkline.skip_ids(
+    queue text, count integer, caller trunkline.caller default trunkline._caller()
+) returns bigint language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'manage', caller, keeping => false);
 begin
     if count is null or count < 1 then
         perform trunkline._refuse('count', '1 or more', count::text);
     end if;
-    -- A sequence cannot be locked by name. This changes nothing, but takes the lock.
-    execute format('alter sequence %s owner to current_user', q.ids);
+    perform trunkline._take_queue(q), trunkline._queue(queue, 'manage', caller);
     -- Rates come from the sequence, and would show its jump as a burst of sends.
     update trunkline.reading r set sent = r.sent + count where r.queue_id = q.id;
-    update trunkline.sample s set sent = s.sent + count where s.queue_id = q.id;
     return trunkline._skip(q, count);
 end $$;

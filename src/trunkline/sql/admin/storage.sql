@@ -42,10 +42,6 @@ begin
                 'toast.autovacuum_vacuum_insert_threshold = -1',
                 trunkline._thresholds(trunkline._usual_threshold(), false),
                 trunkline._thresholds(trunkline._usual_threshold(), true)));
-        if store = 1 then
-            -- Serializable senders would fail each other if they read an index that they write.
-            create index message_witness on trunkline.message_1 ((-queue_id)) where -queue_id > 0;
-        end if;
     end if;
 end $$;
 
@@ -76,30 +72,22 @@ language sql immutable as $$
     select case store when 0 then 'shared' when 1 then 'unlogged' else 'dedicated' end
 $$;
 
--- A send to the unlogged store does not wait for the WAL, so a crash can set its sequence back. The
--- same crash takes the queue's witness: a row under the negative of its id.
-create or replace function trunkline._add_witness(q trunkline.queue, id bigint) returns void
-language sql as $$
-    insert into trunkline.message (id, queue_id, store, track, sent_at, priority)
-    values (id, -q.id, q.store, 0, now(), 0)
-$$;
-
--- Returns an unlogged queue's sequence. If the witness is gone, it first moves that past any id
--- that can have been given out. What WAL has not reached the disk covers far fewer.
+-- Returns an unlogged queue's sequence. A send to such a queue does not wait for the WAL, so a crash
+-- can set the sequence back. The same crash takes the queue's canary. If that is gone, this first
+-- moves the sequence past any id that can have been given out.
 create or replace function trunkline._unlogged_ids(q trunkline.queue) returns regclass
 language plpgsql as $$
 declare
     jumped bigint;
 begin
-    if (select -m.queue_id from trunkline.message m
-        where m.store = 1 and -m.queue_id > 0 and -m.queue_id >= q.id
-        order by -m.queue_id limit 1) is distinct from q.id then
+    if not exists (select from trunkline.canary c where c.queue_id = q.id) then
         begin
             perform pg_advisory_xact_lock(hashtextextended('trunkline.ids', q.id));
+            -- What WAL has not reached the disk covers far fewer.
             jumped := setval(q.ids, trunkline._next_id(q) - 1 + 10000000);
             raise sqlstate 'TL999';  -- to let go of the lock at once
         exception when sqlstate 'TL999' then
-            perform trunkline._add_witness(q, jumped);
+            insert into trunkline.canary values (q.id, jumped, false);
         end;
     end if;
     return q.ids;

@@ -28,7 +28,7 @@ declare
 begin
     for f in
         select p.oid, p.proname from pg_proc p
-        where p.oid = any(stale) and p.pronamespace = schema and p.proname !~ '^_old\d+_'
+        where p.oid = any(stale) and p.pronamespace = schema and p.proname !~ e'^_old\\d+_'
           and p.proname = coalesce(only_name, p.proname)
     loop
         execute format('alter function %s rename to %I',
@@ -82,13 +82,14 @@ begin
                 raise dependent_objects_still_exist using message = 'it cannot be redefined in place';
             end if;
             execute regexp_replace(
-                dependent.definition, format('\m_old(?:%s)_', array_to_string(stale, '|')), '', 'g');
+                dependent.definition, format(e'\\m_old(?:%s)_', array_to_string(stale, '|')), '', 'g');
         exception when syntax_error_or_access_rule_violation or dependent_objects_still_exist then
             raise exception using errcode = 'TL006', message = format(
                 'This version changes a function that %s depends on, and %s. '
                 'Drop it, install, and create it again.', dependent.name, sqlerrm);
         end;
     end loop;
+    stale := array(select p.oid from pg_proc p where p.oid = any(stale));  -- An upgrade may drop some.
     if stale <> '{}' then
         execute 'drop function ' || array_to_string(stale::regprocedure[], ', ');
         delete from trunkline.installed_function f where f.signature <> all(

@@ -1,6 +1,6 @@
 -- Counting messages with bounded work. `effort` is how many rows are counted one by one before the
--- rest are estimated, and null counts them all. A `source` is a track, or null for the dead
--- letters.
+-- rest are estimated, and null counts them all. A `source` is a value of `timed`, or null for
+-- the dead letters.
 --
 -- The SQL functions here are inlined into their callers. As calls they cost over 200 µs a queue,
 -- which is too slow for an overview of a thousand.
@@ -13,7 +13,7 @@ create or replace function trunkline._stretch(
 language sql stable as $$
     with live as not materialized (
         select m.id, m.key, m.due, m.leased_until, m.lane from trunkline.message m
-        where source is not null and m.queue_id = q.id and m.track = source and m.store = q.store
+        where source is not null and m.queue_id = q.id and m.timed = source and m.store = q.store
           and m.store <> hidden and m.id between low and high
     ), dead as not materialized (
         select d.id, null::text collate "C", null::timestamptz, null::timestamptz, null::smallint
@@ -59,10 +59,10 @@ language sql stable as $$
            h.guessed or r.estimated is true
     from trunkline._count_stretch(q, source, low, high, effort, false, hidden, turns, at) h,
     lateral (
-        select sum(s.n * w.weight)::bigint, floor(sum(s.delayed * w.weight) + 1e-6)::bigint,
-               floor(sum(s.leased * w.weight) + 1e-6)::bigint,
-               floor(sum(s.blocked * w.weight) + 1e-6)::bigint,
-               bool_or(w.weight > 1 or s.guessed)
+        select sum(s.n * x.weight)::bigint, floor(sum(s.delayed * x.weight) + 1e-6)::bigint,
+               floor(sum(s.leased * x.weight) + 1e-6)::bigint,
+               floor(sum(s.blocked * x.weight) + 1e-6)::bigint,
+               bool_or(x.weight > 1 or s.guessed)
         from (select least(1 + effort / 50, 20), 4 + effort / 41) p (stripes, size),
              trunkline._stretch(q, source, h.last + 1, _count_source.high, 1, true, hidden) top,
              generate_series(1, p.stripes) i,
@@ -72,7 +72,7 @@ language sql stable as $$
              lateral (select case when s.n < p.size then 1 else (
                  select (1 + (s.n - 1)::float8 * (s.last - e.id) / (s.last - s.first)) / s.n
                  from trunkline._stretch(q, source, b.low, b.high, 1, false, hidden) e) end
-                     offset 0) w (weight)
+                     offset 0) x (weight)
         where h.n = effort
     ) r (n, delayed, leased, blocked, estimated)
 $$;
@@ -81,7 +81,7 @@ $$;
 -- a keyed message's turn costs as much as counting twenty rows, and dead letters come from their
 -- index.
 create or replace function trunkline._gauge(
-    q trunkline.queue, f trunkline.floor, effort bigint, hidden smallint, at timestamptz
+    q trunkline.queue, w trunkline.watermark, effort bigint, hidden smallint, at timestamptz
 ) returns table (
     ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
     estimated boolean
@@ -90,30 +90,35 @@ create or replace function trunkline._gauge(
            e.leased + t.leased, t.blocked, d.n,
            at - least(
                (select coalesce(m.leased_until, m.sent_at) from trunkline.message m
-                where e.n > 0 and m.queue_id = q.id and m.track = 0 and m.store = q.store
-                  and m.store <> hidden and m.id >= f.express_from
+                where e.n > 0 and m.queue_id = q.id and m.timed = 0 and m.store = q.store
+                  and m.store <> hidden and m.id >= w.from_id
                   and coalesce(m.leased_until, m.sent_at) <= at
                 order by m.id limit 1),
-               (select w.due from trunkline.lease_watch w
-                where f.next_lapse <= at and w.queue_id = q.id and w.due between f.next_lapse and at
-                  and exists (select from trunkline.message m
-                              where m.queue_id = q.id and m.track = 0 and m.store = q.store
-                                and m.store <> hidden and m.id between w.first_id and w.last_id
-                                and m.leased_until = w.due offset 0)
-                order by w.due limit 1),
+               (select r.due from (
+                    select * from trunkline.lease_range r
+                    where w.next_lapse <= at and r.queue_id = q.id
+                      and r.due between w.next_lapse and at
+                    order by r.due limit trunkline._row_budget()) r
+                where exists (select from trunkline.message m
+                              where m.queue_id = q.id and m.timed = 0 and m.store = q.store
+                                and m.store <> hidden and m.id between r.first_id and r.last_id
+                                and m.leased_until = r.due offset 0)
+                order by r.due limit 1),
                (select min(h.due) from unnest(trunkline._lanes()) l (lane), lateral (
                     select c.due from (
                         select m.id, m.key, m.due from trunkline.message m
                         where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
                             and m.store <> hidden
-                          and m.due between least(f.lanes_from[l.lane], f.timed_from) and at
+                          and m.due <= at
+                          and (m.due, m.id)
+                              >= (trunkline._lane_time(w, l.lane), trunkline._lane_id(w, l.lane))
                         order by m.due, m.id limit 10) c
                     where c.key is null or not o.turns or trunkline._has_turn(q, c.key, c.id, at)
                     limit 1) h
                 where t.estimated or t.n > t.delayed + t.leased)),
            e.estimated or t.estimated or d.estimated
     from (select coalesce(effort >= 100 and hidden < 0, true)) o (turns),
-         trunkline._express_start(q, f) s,
+         trunkline._express_start(q, w) s,
          trunkline._count_source(
              q, 0::smallint, s.id, 9223372036854775807, effort, hidden, true, at) e,
          lateral (
@@ -123,7 +128,7 @@ create or replace function trunkline._gauge(
                  select case when o.turns and effort is not null and exists (
                      select from (
                          select m.key from trunkline.message m
-                         where m.queue_id = q.id and m.track = 1 and m.store = q.store
+                         where m.queue_id = q.id and m.timed = 1 and m.store = q.store
                            and m.store <> hidden and m.id between p.low and p.high
                          order by m.id limit effort) r
                      where r.key is not null) then effort / 10 else effort end
@@ -135,7 +140,7 @@ create or replace function trunkline._gauge(
              case when effort < 1000 then 10 * effort else effort end, hidden, true, at) d
 $$;
 
--- Counts one queue now. `received_at` is when a consumer last raised its floor.
+-- Counts one queue now. `received_at` is when a consumer last raised its watermark.
 create or replace function trunkline._count_queue(q trunkline.queue, effort bigint)
 returns table (
     ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
@@ -143,8 +148,8 @@ returns table (
 ) language plpgsql as $$
 declare
     hidden smallint := trunkline._hidden_store(q);
-    f trunkline.floor := trunkline._looking_floor(q);
+    w trunkline.watermark := trunkline._watermark(q);
     at timestamptz := clock_timestamp();
 begin
-    return query select g.*, f.marked_at from trunkline._gauge(q, f, effort, hidden, at) g;
+    return query select g.*, w.taken_at from trunkline._gauge(q, w, effort, hidden, at) g;
 end $$;

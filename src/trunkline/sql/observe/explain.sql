@@ -38,11 +38,12 @@ create or replace function trunkline.explain(
     queue text, id bigint,
     out state text, out summary text, out attempt integer, out max_attempts integer,
     out consumer text, out leased_until timestamptz, out behind bigint,
-    out next_run_at timestamptz, out expires_at timestamptz, out errors jsonb
-) language plpgsql as $$
+    out next_run_at timestamptz, out expires_at timestamptz, out errors jsonb,
+    caller trunkline.caller default trunkline._caller()
+) language plpgsql security definer as $$
 #variable_conflict use_variable
 declare
-    q trunkline.queue := trunkline._queue(queue, 'monitor');
+    q trunkline.queue := trunkline._queue(queue, 'monitor', caller);
     at timestamptz := clock_timestamp();
     m trunkline.message;
     how text;

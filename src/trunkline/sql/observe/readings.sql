@@ -1,8 +1,7 @@
 -- Readings of each queue, and their history. Upkeep takes them, so sends and acks count nothing:
 -- what was sent is the id sequence, and what has finished is that less the live messages.
 
--- The steps of history, in seconds. Each has a ring of 90 slots: 15 minutes, an hour, a day, a
--- week.
+-- The steps of history, in seconds. Each keeps 90 readings: 15 minutes, an hour, a day, a week.
 create or replace function trunkline._steps() returns smallint[]
 language sql immutable as $$ select '{10,40,960,6720}'::smallint[] $$;
 
@@ -16,7 +15,19 @@ language sql immutable as $$
     select case when took > interval '0' then greatest(change, 0) / date_part('epoch', took) end
 $$;
 
--- Takes a queue's reading, and copies it to each ring whose current step has none yet.
+-- Returns the messages that had left the queue by a reading.
+create or replace function trunkline._finished(r trunkline.reading) returns bigint
+language sql immutable as $$ select r.sent - r.ready - r.delayed - r.leased - r.blocked $$;
+
+-- Returns a queue's latest reading, or the one that is `skipped` readings older.
+create or replace function trunkline._latest_reading(q trunkline.queue, skipped integer default 0)
+returns setof trunkline.reading language sql stable as $$
+    select * from trunkline.reading r where r.queue_id = q.id and r.step = (trunkline._steps())[1]
+    order by r.at desc offset skipped limit 1
+$$;
+
+-- Takes a queue's reading, and keeps it for each length of step whose current step has none yet.
+-- Deletes the readings that are too old, or are from before the clock was set back.
 create or replace function trunkline._sample_queue(
     q trunkline.queue, effort bigint, snapshot_age interval
 ) returns void language plpgsql as $$
@@ -25,40 +36,31 @@ declare
     last_id bigint := trunkline._next_id(q) - 1;
     taken_at timestamptz := clock_timestamp();
 begin
-    with taken as (
-        insert into trunkline.reading as r (
-            queue_id, at, ready, delayed, leased, blocked, dead, oldest_age, estimated, received_at,
-            sent, snapshot_age)
-        select q.id, taken_at, c.*, last_id, snapshot_age from trunkline._count_queue(q, effort) c
-        on conflict (queue_id) do update
-        set (at, ready, delayed, leased, blocked, dead, oldest_age, estimated, received_at, sent,
-            snapshot_age)
-                = (excluded.at, excluded.ready, excluded.delayed, excluded.leased, excluded.blocked,
-                   excluded.dead, excluded.oldest_age, excluded.estimated, excluded.received_at,
-                   excluded.sent, excluded.snapshot_age),
-            send_rate = trunkline._rate(excluded.sent - r.sent, excluded.at - r.at),
-            finish_rate = trunkline._rate(
-                excluded.sent - excluded.ready - excluded.delayed - excluded.leased
-                - excluded.blocked - (r.sent - r.ready - r.delayed - r.leased - r.blocked),
-                excluded.at - r.at)
-        returning r.*
+    with steps (step, began) as materialized (
+        select s, to_timestamp(trunkline._step_number(taken_at, s) * s) from unnest(trunkline._steps()) s
+    ), outdated as (
+        delete from trunkline.reading t where t.ctid = any(array(
+            select o.ctid from steps s, lateral (
+                select r.ctid from trunkline.reading r where r.queue_id = q.id and r.step = s.step
+                  and r.at < s.began - 89 * s.step * interval '1 second'
+                union all
+                select r.ctid from trunkline.reading r
+                where r.queue_id = q.id and r.step = s.step and r.at > taken_at
+                offset 0) o))
     )
-    insert into trunkline.sample as s (
-        queue_id, step, slot, at, ready, delayed, leased, blocked, dead, oldest_age, sent, next_xid,
-        estimated)
-    select q.id, u.step, trunkline._step_number(t.at, u.step) % 90, t.at, t.ready, t.delayed,
-           t.leased, t.blocked, t.dead, t.oldest_age, t.sent,
-           pg_snapshot_xmax(pg_current_snapshot()), t.estimated
-    from taken t, unnest(trunkline._steps()) u (step)
-    on conflict (queue_id, step, slot) do update
-    set (at, ready, delayed, leased, blocked, dead, oldest_age, sent, next_xid, estimated)
-        = (excluded.at, excluded.ready, excluded.delayed, excluded.leased, excluded.blocked,
-           excluded.dead, excluded.oldest_age, excluded.sent, excluded.next_xid, excluded.estimated)
-    where trunkline._step_number(s.at, s.step) <> trunkline._step_number(excluded.at, s.step);
+    insert into trunkline.reading (
+        queue_id, step, at, ready, delayed, leased, blocked, dead, oldest_age, estimated, received_at,
+        sent, next_xid, snapshot_age)
+    select q.id, s.step, taken_at, c.*, last_id, pg_snapshot_xmax(pg_current_snapshot()), snapshot_age
+    from trunkline._count_queue(q, effort) c, steps s
+    where not exists (select from trunkline.reading r
+                      where r.queue_id = q.id and r.step = s.step and r.at between s.began and taken_at
+                      offset 0)
+    on conflict do nothing;
 end $$;
 
 -- Samples up to `batch` queues that are due, the most overdue first, for at most 200 ms, and
--- returns how many. Also forgets workers that have long been silent. Gives way to a queue that is
+-- returns how many. Also forgets workers that have long been silent. Soon gives up if a queue is
 -- being dropped.
 create or replace function trunkline._sample_queues(batch integer) returns bigint
 language plpgsql set lock_timeout = '50ms' as $$
@@ -71,7 +73,7 @@ declare
     done bigint := 0;
 begin
     for q in
-        select t.* from trunkline.queue t left join trunkline.reading r on r.queue_id = t.id
+        select t.* from trunkline.queue t left join trunkline._latest_reading(t) r on true
         where trunkline._step_number(r.at, period)
             is distinct from trunkline._step_number(started, period)
         order by r.at nulls first limit batch
@@ -79,7 +81,8 @@ begin
         if done = 0 then
             snapshot_age := (select coalesce(max(h.age), '0') from trunkline._holders() h);
         end if;
-        perform trunkline._move_lookout(q);
+        continue when not trunkline._keep_queue(q);
+        perform trunkline._raise_inspect_watermark(q);
         perform trunkline._sample_queue(q, greatest(least(200000 / queues, 10000), 100),
             snapshot_age);
         delete from trunkline.worker t where t.ctid = any(array(
@@ -90,31 +93,30 @@ begin
         exit when clock_timestamp() > started + interval '200 milliseconds';
     end loop;
     return done;
--- Reading the sequence of a queue that was just dropped is an internal error.
-exception when lock_not_available or serialization_failure or foreign_key_violation
-    or internal_error then
-    return 0;
+exception when serialization_failure then
+    return 0;  -- A round with a newer snapshot has sampled them.
 end $$;
 
--- Returns a queue's samples over the last `span`, oldest first, from the finest ring that reaches
--- so far back. Each rate is the mean since the sample before.
-create or replace function trunkline.history(queue text, span interval default '1 hour')
-returns table (
+-- Returns a queue's readings over the last `span`, oldest first, at the shortest step that reaches
+-- so far back. Each rate is the mean since the reading before.
+create or replace function trunkline.history(
+    queue text, span interval default '1 hour', caller trunkline.caller default trunkline._caller()
+) returns table (
     at timestamptz, ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint,
     oldest_age interval, send_rate float8, finish_rate float8, estimated boolean
-) language plpgsql as $$
+) language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'monitor');
+    q trunkline.queue := trunkline._queue(queue, 'monitor', caller);
     since timestamptz := clock_timestamp() - trunkline._duration('span', span);
-    ring smallint := (select coalesce(min(s) filter (where s * interval '90 s' >= span), max(s))
-                      from unnest(trunkline._steps()) s);
+    shortest smallint := (select coalesce(min(s) filter (where s * interval '90 s' >= span), max(s))
+                          from unnest(trunkline._steps()) s);
 begin
     return query
     select s.at, s.ready, s.delayed, s.leased, s.blocked, s.dead, s.oldest_age,
            trunkline._rate(s.sent - lag(s.sent) over w, s.at - lag(s.at) over w),
            trunkline._rate(s.finished - lag(s.finished) over w, s.at - lag(s.at) over w),
            s.estimated
-    from (select t.*, t.sent - t.ready - t.delayed - t.leased - t.blocked as finished
-          from trunkline.sample t where t.queue_id = q.id and t.step = ring and t.at >= since) s
+    from (select t.*, trunkline._finished(t) as finished from trunkline.reading t
+          where t.queue_id = q.id and t.step = shortest and t.at >= since) s
     window w as (order by s.at) order by s.at;
 end $$;

@@ -37,16 +37,6 @@ begin
             order by p.retention nulls last, p.opened_at desc limit 1);
 end $$;
 
-create or replace function trunkline._delete_archived(q trunkline.queue, ids bigint[]) returns void
-language plpgsql as $$
-declare
-    wanted bigint;
-begin
-    foreach wanted in array ids loop
-        delete from trunkline.archive a where a.queue_id = q.id and a.id = wanted;
-    end loop;
-end $$;
-
 -- Copies locked messages to the archive.
 create or replace function trunkline._archive(q trunkline.queue, places tid[]) returns void
 language plpgsql as $$
@@ -63,17 +53,21 @@ begin
 end $$;
 
 -- Returns a page of archived messages, by id. `since` and `until` bound the time of archiving, and
--- include their first instant but not their last. `up_to_id` is included.
+-- include their first instant but not their last. `up_to_id` is included. Past the first message, a
+-- page ends before 256 MiB.
 create or replace function trunkline.archived(
     queue text, after_id bigint default 0, max_messages integer default 100,
-    since timestamptz default null, until timestamptz default null, up_to_id bigint default null
+    since timestamptz default null, until timestamptz default null, up_to_id bigint default null,
+    caller trunkline.caller default trunkline._caller()
 ) returns table (
     id bigint, body json, headers jsonb, key text, priority smallint, attempt integer, errors jsonb,
     sent_at timestamptz, archived_at timestamptz
-) language plpgsql stable as $$
+) language plpgsql stable security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
     after bigint := trunkline._cursor(after_id);
+    total bigint := 0;
+    returned boolean := false;
 begin
     if after = 0 and since is not null then
         select min(a.id + 0) - 1 into after from (
@@ -82,13 +76,19 @@ begin
               and t.archived_at < coalesce(until, 'infinity')
             order by t.archived_at) a;
     end if;
-    return query
-    select a.id, trunkline._body(a.body, a.body_jsonb), a.headers, a.key collate "default",
-           a.priority, a.attempt, coalesce(a.errors, '[]'), a.sent_at, a.archived_at
-    from trunkline.archive a
-    where a.queue_id = q.id and a.id > after and a.id <= coalesce(up_to_id, 9223372036854775807)
-      and (a.archived_at >= since and a.archived_at < until) is not false
-    order by a.id limit trunkline._count('max_messages', max_messages);
+    for id, body, headers, key, priority, attempt, errors, sent_at, archived_at in
+        select a.id, trunkline._body(a.body, a.body_jsonb), a.headers, a.key collate "default",
+               a.priority, a.attempt, coalesce(a.errors, '[]'), a.sent_at, a.archived_at
+        from trunkline.archive a
+        where a.queue_id = q.id and a.id > after and a.id <= coalesce(up_to_id, 9223372036854775807)
+          and (a.archived_at >= since and a.archived_at < until) is not false
+        order by a.id limit trunkline._count('max_messages', max_messages)
+    loop
+        total := total + trunkline._size(body, null, headers);
+        exit when total > trunkline._result_bytes() and returned;
+        returned := true;
+        return next;
+    end loop;
 end $$;
 
 -- Sends one page of the archive again, as new messages with the same bodies, headers, keys and
@@ -98,23 +98,19 @@ create or replace function trunkline.replay(
     queue text, target text default null, after_id bigint default 0,
     max_messages integer default 1000, since timestamptz default null,
     inout until timestamptz default null, up_to_id bigint default null,
-    out replayed integer, out last_id bigint
-) language plpgsql as $$
+    out replayed integer, out last_id bigint,
+    caller trunkline.caller default trunkline._caller()
+) language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(coalesce(target, queue), 'produce');
-    at timestamptz := trunkline._writer_clock();
+    q trunkline.queue := trunkline._queue(coalesce(target, queue), 'produce', caller);
+    page record;
 begin
-    until := least(until, at);
-    with page as materialized (
-        select * from trunkline.archived(queue, after_id, max_messages, since, until, up_to_id)
-    ), sent as (
-        insert into trunkline.message (
-            id, queue_id, store, track, lane, due, sent_at, priority, key, headers, body)
-        select nextval((select trunkline._ids(q))), q.id, q.store, t.timed::integer,
-               case when t.timed then trunkline._fresh_lane(p.priority) end,
-               case when t.timed then at end, at, p.priority, p.key, p.headers, p.body
-        from page p, lateral (select p.key is not null or p.priority <> 0) t (timed)
-    )
-    select count(*), coalesce(max(p.id), after_id) into replayed, last_id from page p;
-    perform trunkline._announce(q) where replayed > 0;
+    until := least(until, clock_timestamp());
+    select count(*) as size, max(a.id) as last_id, array_agg(a.body) as bodies,
+           trunkline._send_options(headers_each => array_agg(a.headers), keys => array_agg(a.key),
+                                   priorities => array_agg(a.priority)) as options
+    into page from trunkline.archived(queue, after_id, max_messages, since, until, up_to_id, caller) a;
+    perform trunkline._send(array[q], page.bodies, null, page.options) where page.size > 0;
+    replayed := page.size;
+    last_id := coalesce(page.last_id, after_id);
 end $$;

@@ -13,7 +13,7 @@ language sql stable as $$
     select d.ctid, d.serial, d.id, d.live, coalesce(d.until > clock_timestamp(), true)
            -- A row outlasts its message if a crash emptied the unlogged store.
            and (not d.live or exists (select from trunkline._message(q, d.id)))
-    from trunkline.dedupe d where d.queue_id = q.id and d.key = wanted collate "C" and d.serial >= 0
+    from trunkline.dedupe d where d.queue_id = q.id and d.key = wanted collate "C"
     order by d.serial desc limit 1
 $$;
 
@@ -71,8 +71,7 @@ begin
         end if;
         if cardinality(added) = cardinality(serials) and not exists (
             select from (select d.id from trunkline.dedupe d
-                         where d.queue_id = q.id and d.key = wanted collate "C" and d.serial >= 0
-                           and d.id <> holder
+                         where d.queue_id = q.id and d.key = wanted collate "C" and d.id <> holder
                          order by d.serial desc limit 1) other
             where other.id is distinct from last.id
         ) then
@@ -85,9 +84,8 @@ begin
     end loop;
 end $$;
 
--- Takes the free keys of a batch. `ids` has each message's id, or its first twin's. `drawn` has the
--- id only where the message is to be inserted. Keys are taken in order, so batches cannot deadlock.
-create or replace function trunkline._deduplicate(
+-- As _deduplicate, for a batch. Keys are taken in order, so batches cannot deadlock.
+create or replace function trunkline._take_dedupes(
     q trunkline.queue, dedupes text[], expires_at timestamptz, out ids bigint[], out drawn bigint[]
 ) language plpgsql as $$
 begin
@@ -122,59 +120,68 @@ begin
     update trunkline.message t set body = new_body, body_jsonb = null, headers = new_headers
     where t.store = q.store and t.ctid = (
         select m.ctid from trunkline.message m
-        where m.queue_id = q.id and m.track = 1 and m.store = q.store and m.id = waiting
+        where m.queue_id = q.id and m.timed = 1 and m.store = q.store and m.id = waiting
           and m.leased_until is null and coalesce(m.expires_at > clock_timestamp(), true)
         for update skip locked);
     return found;
 end $$;
 
--- Waits for any open transaction that has called it for the same twin. The lock is an index entry
--- for a row that nobody will ever see. Advisory locks would run out after some thousands of keys.
-create or replace function trunkline._lock_replacements(
-    q trunkline.queue, dedupe_key text, twin bigint
-) returns void language plpgsql as $$
+-- Takes the dedupe key of a message that replaces its twin. Returns the id that the key now stands
+-- for, and the new message's if it is to be inserted. A twin that waits gets the new body. If a
+-- consumer has the twin, the new body must still be seen, so it goes out as a new message that takes
+-- the key over.
+create or replace function trunkline._take_or_replace(
+    q trunkline.queue, wanted text, expires_at timestamptz, body json, headers jsonb,
+    out new_id bigint, out holder bigint
+) language plpgsql as $$
 declare
-    place tid;
-begin
-    insert into trunkline.dedupe as d (queue_id, key, serial, id)
-    values (q.id, dedupe_key, -twin, 0) returning d.ctid into place;
-    delete from trunkline.dedupe d where d.ctid = place;
-end $$;
-
--- Sends one message with a dedupe key, and returns its id or its twin's. When `replacing`, a twin
--- that waits gets the new body. If a consumer has the twin, the new body must still be seen, so it
--- goes out as a new message that takes the key over.
-create or replace function trunkline._send_once(
-    q trunkline.queue, body json, headers jsonb, delay interval, deliver_at timestamptz, key text,
-    dedupe_key text, priority integer, ttl interval, replacing boolean
-) returns bigint language plpgsql as $$
-declare
-    place record := trunkline._place(delay, deliver_at, priority, ttl, true);
-    take record;
     locked bigint;
     ousted bigint;
+    place tid;
 begin
-    if dedupe_key is null then
-        perform trunkline._refuse('dedupe', 'given when replace is true', null);
-    end if;
     loop
-        take := trunkline._take_dedupe(q, dedupe_key, place.expires_at, ousted, null);
-        exit when take.holder = take.new_id;
-        if not replacing or take.holder = ousted then
-            return take.holder;
-        elsif take.holder is distinct from locked then
+        select * into new_id, holder from trunkline._take_dedupe(q, wanted, expires_at, ousted, null);
+        if holder in (new_id, ousted) then
+            return;
+        elsif holder is distinct from locked then
             -- Replacements wait for each other here, so a locked row below is a consumer's.
-            locked := take.holder;
-            perform trunkline._lock_replacements(q, dedupe_key, locked);
+            locked := holder;
+            insert into trunkline.mutex as x (queue_id, name) values (q.id, 'replace ' || locked)
+            returning x.ctid into place;
+            delete from trunkline.mutex x where x.ctid = place;
         elsif trunkline._replace(q, locked, body, headers) then
-            return locked;
+            return;
         else
             ousted := locked;
         end if;
     end loop;
-    return (trunkline._insert(
-        q, place.sent_at, place.due, place.lane, place.expires_at, priority, array[body], headers,
-        null, array[key], array[dedupe_key], array[take.holder]))[1];
+end $$;
+
+-- Takes the free dedupe keys of a send. `ids` has each message's id, or its first twin's. `drawn` has
+-- the id only where the message is to be inserted. `body` is that of a single message.
+create or replace function trunkline._deduplicate(
+    q trunkline.queue, o trunkline.send_options, sent_at timestamptz, expires_at timestamptz,
+    body json, out ids bigint[], out drawn bigint[]
+) language plpgsql as $$
+declare
+    taken record;
+begin
+    if o.dedupe_for is not null then  -- The key is taken as if its message had left at once.
+        q.dedupe_window := o.dedupe_for;
+        expires_at := sent_at;
+    end if;
+    if array_dims(o.dedupes) = '[1:1]' and o.dedupes[1] is not null then
+        taken := case when o.replace
+            then trunkline._take_or_replace(q, o.dedupes[1], expires_at, body, o.headers)
+            else trunkline._take_dedupe(q, o.dedupes[1], expires_at, null, null) end;
+        ids := array[taken.holder];
+        drawn := array[case when taken.holder = taken.new_id then taken.holder end];
+    else
+        select * into ids, drawn from trunkline._take_dedupes(q, o.dedupes, expires_at);
+    end if;
+    if o.dedupe_for is not null then
+        perform trunkline._free_dedupes(q, drawn, o.dedupes);
+    end if;
 end $$;
 
 -- Frees the keys of messages that have left the queue, or starts their window. A key's first row
@@ -185,7 +192,7 @@ declare
     held tid[] := array(
         select l.ctid from unnest(ids, dedupes) g (id, key), lateral (
             select d.ctid from trunkline.dedupe d
-            where d.queue_id = q.id and d.key = g.key collate "C" and d.serial >= 0 and d.id = g.id
+            where d.queue_id = q.id and d.key = g.key collate "C" and d.id = g.id
             order by d.serial desc limit 1) r, lateral (
             select d.ctid from trunkline.dedupe d
             where d.ctid = r.ctid and coalesce(d.until > clock_timestamp(), true)
@@ -203,56 +210,4 @@ begin
         update trunkline.dedupe d set live = false, until = clock_timestamp() + q.dedupe_window
         where d.ctid = any(held);
     end if;
-end $$;
-
--- Frees up to `batch` keys whose messages a crash took from the unlogged store, and returns how
--- many. A witness with an id tells of the crash, and gets an attempt once none is left.
-create or replace function trunkline._free_lost_dedupes(batch integer) returns integer
-language plpgsql as $$
-declare
-    witness record;
-    freed integer := 0;
-begin
-    for witness in
-        select m.ctid, -m.queue_id as queue_id from trunkline.message m
-        where m.store = 1 and -m.queue_id > 0 and m.id > 0 and m.attempt = 0
-        order by -m.queue_id for no key update skip locked
-    loop
-        with lost as (
-            update trunkline.dedupe t set live = false, until = clock_timestamp()
-            where t.ctid = any(array(
-                select d.ctid from trunkline.dedupe d
-                where d.queue_id = witness.queue_id and d.until is null and not exists (
-                    select from trunkline.message m
-                    where m.queue_id = d.queue_id and m.track = 1 and m.store = 1 and m.id = d.id
-                    offset 0)
-                limit batch - freed for no key update skip locked))
-            returning 1
-        )
-        select freed + count(*) into freed from lost;
-        exit when freed = batch;
-        update trunkline.message m set attempt = 1 where m.store = 1 and m.ctid = witness.ctid;
-    end loop;
-    return freed;
-end $$;
-
--- Frees lost keys, and deletes rows that were spent before `cutoff` and that every snapshot has
--- seen. Returns how many in all, up to `batch`. A key's last row goes only once it is alone, so a
--- sender finds 0 or 1 free.
-create or replace function trunkline._forget_dedupes(
-    batch integer, cutoff timestamptz, xid_age integer
-) returns bigint language plpgsql as $$
-declare
-    freed integer := trunkline._free_lost_dedupes(batch);
-begin
-    delete from trunkline.dedupe t where t.ctid = any(array(
-        select d.ctid from trunkline.dedupe d
-        where d.until < cutoff and age(d.xmin) not between 0 and xid_age and (
-            exists (select from trunkline.dedupe n where n.queue_id = d.queue_id and n.key = d.key
-                      and n.serial > d.serial offset 0)
-            or not exists (select from trunkline.dedupe n where n.queue_id = d.queue_id
-                             and n.key = d.key and n.serial between 0 and d.serial - 1 offset 0))
-        order by d.until limit batch - freed for update skip locked));
-    get diagnostics batch = row_count;
-    return freed + batch;
 end $$;

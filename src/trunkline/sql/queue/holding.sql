@@ -3,24 +3,32 @@
 
 -- Keeps a message and its key from other receivers until this transaction ends, even past its lease.
 -- It locks the row and writes nothing, so serializable callers do not conflict over index pages.
-create or replace function trunkline.hold(queue text, id bigint, receipt bigint)
-returns boolean language plpgsql as $$
+create or replace function trunkline.hold(
+    queue text, id bigint, receipt bigint, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     perform trunkline._check_receipts(array[id], array[receipt]);
     return (trunkline._lock(q, array[id], array[receipt]))[1] is not null;
 end $$;
 
--- Has this delivery's attempt given back if its lease lapses. The lapse is still recorded.
-create or replace function trunkline.excuse(queue text, id bigint, receipt bigint)
+create or replace function trunkline._excuse(q trunkline.queue, id bigint, receipt bigint)
 returns boolean language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
-    places tid[];
+    places tid[] := trunkline._lock(q, array[id], array[receipt]);
 begin
-    perform trunkline._check_receipts(array[id], array[receipt]);
-    places := trunkline._lock(q, array[id], array[receipt]);
     update trunkline.message m set excused = true where m.store = q.store and m.ctid = any(places);
     return found;
+end $$;
+
+-- If this lease runs out, the attempt does not count towards max_attempts. The lapse is recorded.
+create or replace function trunkline.excuse(
+    queue text, id bigint, receipt bigint, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
+begin
+    perform trunkline._check_receipts(array[id], array[receipt]);
+    return trunkline._excuse(q, id, receipt);
 end $$;

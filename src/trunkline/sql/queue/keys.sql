@@ -2,10 +2,10 @@
 --
 -- Senders put keyed messages in the lanes without looking. A receiver that meets one whose turn it
 -- is not parks it. Whoever may have changed a key's turn brings the next message back to a lane,
--- or else leaves a handover, because it cannot see its rivals' uncommitted work. A later receiver
+-- or else asks for a recheck, because it cannot see its rivals' uncommitted work. A later receiver
 -- looks at those keys again, so the last change to a key is always followed by a complete look.
 --
--- What rules out two holders is in turns.sql.
+-- What rules out two holders is in key_locks.sql.
 
 -- Returns the message whose turn it is, or no row if the key is empty, held or blocked.
 create or replace function trunkline._turn(q trunkline.queue, wanted text, at timestamptz)
@@ -49,6 +49,17 @@ begin
     end if;
 end $$;
 
+-- Has a later receiver look at these keys again.
+create or replace function trunkline._request_recheck(q trunkline.queue, keys text[]) returns void
+language plpgsql as $$
+declare
+    at timestamptz := trunkline._writer_clock();
+begin
+    for i in 1..coalesce(cardinality(keys), 0) by 500 loop
+        insert into trunkline.recheck (queue_id, due, keys) values (q.id, at, keys[i:i + 499]);
+    end loop;
+end $$;
+
 -- To be called after any change that can move these keys' turns. Returns how many messages it
 -- brought back to a lane. Waits for nothing.
 create or replace function trunkline._pass_turn(q trunkline.queue, keys text[]) returns integer
@@ -59,77 +70,23 @@ begin
     if keys is null or keys = '{}' then
         return 0;
     end if;
-    -- A key with a message back in a lane needs no handover: a receiver will meet that message.
+    -- A key with a message back in a lane needs no recheck: a receiver will meet that message.
     result := trunkline._promote(q, keys);
     if result.unmoved is not null then
-        insert into trunkline.handover (queue_id, due, keys)
-        values (q.id, trunkline._writer_clock(), result.unmoved);
+        perform trunkline._request_recheck(q, result.unmoved);
     end if;
-    perform trunkline._wake(q);
-    return result.promoted;
+    return case when trunkline._wake(q) is not null then result.promoted end;
 end $$;
 
--- Returns the keys of a queue's dead letters.
-create or replace function trunkline._dead_keys(q trunkline.queue) returns text[]
-language sql stable as $$
-    select array(select d.key from trunkline.dead_letter d
-                 where d.queue_id = q.id and d.key is not null)
-$$;
-
--- To be called when dead letters stop blocking their keys. More may die before that commits, so it
--- also leaves a handover with a null key, which stands for the keys of all dead letters.
-create or replace function trunkline._unblock_keys(q trunkline.queue) returns void
-language plpgsql as $$
-begin
-    perform trunkline._pass_turn(q, trunkline._dead_keys(q));
-    insert into trunkline.handover (queue_id, due, keys)
-    values (q.id, trunkline._writer_clock(), array[null]);
-end $$;
-
--- Looks again at the keys in the queue's handovers, and deletes those. The caller's own must wait
--- until it has committed.
-create or replace function trunkline._take_handovers(q trunkline.queue, since timestamptz)
-returns void language plpgsql as $$
-declare
-    waiting text[];
-begin
-    with taken as (
-        delete from trunkline.handover t where t.ctid = any(array(
-            select h.ctid from trunkline.handover h where h.queue_id = q.id and h.due >= since
-              and h.writer is distinct from pg_current_xact_id_if_assigned()
-            for update skip locked))
-        returning t.keys
-    )
-    select array_agg(k) into waiting from taken t, unnest(t.keys) k;
-    if waiting is not null then
-        if q.dead_letters_block_key or num_nulls(variadic waiting) > 0 then
-            -- The option may have been lifted since the caller read it. See _unblock_keys.
-            q.dead_letters_block_key := (
-                select t.dead_letters_block_key from trunkline.queue t where t.id = q.id);
-            if num_nulls(variadic waiting) > 0 then
-                waiting := waiting || trunkline._dead_keys(q);
-            end if;
-        end if;
-        waiting := (trunkline._promote(q, waiting)).missed;
-    end if;
-    if waiting is not null then
-        insert into trunkline.handover (queue_id, due, keys)
-        values (q.id, trunkline._writer_clock(), waiting);
-    end if;
-exception when serialization_failure then
-    null;  -- A transaction with a newer snapshot has taken them.
-end $$;
-
--- Takes messages out of the lanes until their turn. Returns how many others that brought back.
-create or replace function trunkline._park(q trunkline.queue, places tid[], at timestamptz)
+-- Takes locked messages out of the lanes until their turn. Returns how many others that brought back.
+create or replace function trunkline._park(q trunkline.queue, places tid[])
 returns integer language plpgsql as $$
 declare
-    free tid[] := trunkline._lock_available(q, places, at, null);
     keys text[];
 begin
     with parked as (
-        update trunkline.message m set lane = null, slot = null
-        where m.store = q.store and m.ctid = any(free) returning m.key
+        update trunkline.message m set lane = null, run_position = null
+        where m.store = q.store and m.ctid = any(places) returning m.key
     )
     select array_agg(distinct p.key) into keys from parked p;
     return trunkline._pass_turn(q, keys);

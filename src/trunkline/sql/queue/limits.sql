@@ -39,10 +39,10 @@ $$;
 create or replace function trunkline._is_held(q trunkline.queue, wanted bigint) returns boolean
 language plpgsql as $$
 declare
-    found_on smallint := (select m.track from trunkline._message(q, wanted) m);
+    found_on smallint := (select m.timed from trunkline._message(q, wanted) m);
 begin
     perform from trunkline.message m
-    where m.queue_id = q.id and m.track = found_on and m.store = q.store and m.id = wanted
+    where m.queue_id = q.id and m.timed = found_on and m.store = q.store and m.id = wanted
     for update skip locked;
     return found_on is not null and not found;
 end $$;
@@ -80,20 +80,36 @@ begin
     end if;
     -- A caller whose snapshot misses a later claim fails to serialize on this row.
     update trunkline.admission a set leased_ids = null where a.queue_id = q.id and a.at = last.at;
-    delete from trunkline.admission a
-    where a.queue_id = q.id and a.at between last.at - kept and admitted_at - kept
-      and a.total_after > 0;
+    with pruned as (
+        delete from trunkline.admission t where t.ctid = any(array(
+            select a.ctid from trunkline.admission a
+            where a.queue_id = q.id
+              and a.at between coalesce(last.pruned_to, '-infinity') and admitted_at - kept
+            order by a.at limit trunkline._row_budget()))
+        returning t.at
+    )
     insert into trunkline.admission
-    values (q.id, admitted_at, coalesce(last.total_after, 0),
-            coalesce(last.total_after, 0) + delivered, leased);
+    select q.id, admitted_at, coalesce(last.total_after, 0),
+           coalesce(last.total_after, 0) + delivered, leased, coalesce(max(p.at), last.pruned_to)
+    from pruned p;
 end $$;
 
--- Counts towards a new limit the leases that are already out. Reads the whole queue.
-create or replace function trunkline._count_leases(q trunkline.queue) returns void
+-- The same for messages that it has just leased.
+create or replace function trunkline._admit_leased(q trunkline.queue, places tid[]) returns void
+language plpgsql as $$
+begin
+    perform trunkline._admit(q, array(
+        select m.id from trunkline.message m where m.store = q.store and m.ctid = any(places)
+    ), cardinality(places)) where places <> '{}';
+end $$;
+
+-- Starts a new limit's record, so that even its first claim has a row to conflict over. The leases
+-- that are already out count towards a new max_leased, for which it reads the whole queue.
+create or replace function trunkline._start_limit(q trunkline.queue, counting boolean) returns void
 language plpgsql as $$
 begin
     perform pg_advisory_xact_lock(trunkline._admission_lock(q));
     perform trunkline._admit(q, array(
         select m.id from trunkline.message m
-        where m.queue_id = q.id and m.store = q.store and m.leased_until is not null), 0);
+        where counting and m.queue_id = q.id and m.store = q.store and m.leased_until is not null), 0);
 end $$;

@@ -1,7 +1,35 @@
--- Receiving. A receiver locks only the rows that it takes, and waits for no other receiver.
+-- Receiving. A receiver locks only the rows that it takes or tidies, and waits for no other receiver.
+
+create or replace function trunkline._delivery(e trunkline.entry) returns trunkline.delivery
+language sql stable as $$
+    select row(e.id, e.receipt, e.attempt, trunkline._body(e.body, e.body_jsonb), e.headers,
+               e.key collate "default", e.priority, e.sent_at, e.leased_until,
+               e.lapses)::trunkline.delivery
+$$;
+
+-- Raises TL002 or TL005 for a receive's arguments. Returns null so that it can stand in for a value.
+create or replace function trunkline._refuse_receive(
+    max_messages integer, per_key integer, max_bytes integer
+) returns integer language plpgsql as $$
+begin
+    perform trunkline._count('max_messages', max_messages);
+    if max_bytes < 0 then
+        perform trunkline._refuse('max_bytes', 'zero or more', max_bytes::text);
+    end if;
+    perform trunkline._refuse('per_key', '1 or more', per_key::text);
+    return null;
+end $$;
+
+-- Returns `max_messages`, unless a receive's arguments are wrong.
+create or replace function trunkline._wanted(max_messages integer, per_key integer, max_bytes integer)
+returns integer language sql as $$
+    select case when max_messages between 0 and 10000 and per_key >= 1 and max_bytes >= 0 is not false
+                then max_messages
+                else trunkline._refuse_receive(max_messages, per_key, max_bytes) end
+$$;
 
 -- Leases up to `max_messages` and returns them by priority, then id. Counts an attempt for each.
--- Past the first, it stops before the message that would take the batch over `max_bytes`.
+-- Past the first, it stops before the message that would take the batch over `max_bytes`, or 256 MiB.
 create or replace function trunkline.receive(
     queue text,
     max_messages integer default 1,
@@ -11,73 +39,45 @@ create or replace function trunkline.receive(
     body_contains jsonb default null,
     headers_contain jsonb default null,
     consumer text default null,
-    max_bytes integer default null
-) returns setof trunkline.delivery language plpgsql as $$
+    max_bytes integer default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof trunkline.delivery language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
-    held interval := trunkline._lease_or_default(q, lease);
-    leased_by text := coalesce(left(consumer, 100), 'pid ' || pg_backend_pid());
-    claim record;
-    at timestamptz;
-    stamp bigint;
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
-    if (max_messages between 0 and 10000 and per_key >= 1
-        and (max_bytes is null or (max_bytes >= 0 and per_key = 1))) is not true then
-        perform trunkline._count('max_messages', max_messages);
-        if max_bytes < 0 then
-            perform trunkline._refuse('max_bytes', 'zero or more', max_bytes::text);
-        elsif per_key > 1 then
-            perform trunkline._refuse('max_bytes', 'left out when per_key is over 1',
-                                      max_bytes::text);
-        end if;
-        perform trunkline._refuse('per_key', '1 or more', per_key::text);
-    end if;
-    claim := trunkline._claim(q, max_messages, held, leased_by, per_key, interleave is true,
-                              body_contains, headers_contain, max_bytes);
-    if not claim.leased and claim.places is not null then
-        at := clock_timestamp();
-        stamp := trunkline._microseconds(at);
-        at := at + held;
-        -- Updating through a join with the array keeps its order, but costs more than this sort.
-        return query
-        with taken as (
-            update trunkline.message m
-            set leased_until = at, receipt = stamp, attempt = 1, consumer = leased_by
-            where m.store = q.store and m.ctid = any(claim.places)
-            returning m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb),
-                      m.headers, null::text, m.priority, m.sent_at, m.leased_until, 0
-        )
-        select * from taken t order by t.id;
-    elsif claim.places <> '{}' then
-        return query
-        select m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb),
-               m.headers, m.key collate "default", m.priority,
-               m.sent_at, m.leased_until, trunkline._lapses(m.errors)
-        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
-        order by m.priority desc, m.id;
-    end if;
+    return query
+    select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
+        trunkline._wanted(max_messages, per_key, max_bytes), trunkline._lease_or_default(q, lease),
+        consumer, max_bytes, per_key, interleave is true,
+        body_contains => body_contains, headers_contain => headers_contain)) e;
 end $$;
 
 -- Removes up to `max_messages` and returns them: a receive and its ack in one step.
-create or replace function trunkline.pop(queue text, max_messages integer default 1)
-returns setof trunkline.delivery language plpgsql as $$
+create or replace function trunkline.pop(
+    queue text, max_messages integer default 1, caller trunkline.caller default trunkline._caller()
+) returns setof trunkline.delivery language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
-    claim record := trunkline._claim(
-        q, trunkline._count('max_messages', max_messages), q.lease, null, 1, false, null, null);
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
-    if claim.places <> '{}' then
-        if q.archive and not claim.leased then  -- so that the archive has its attempt
-            claim.places := trunkline._lease_timed(q, claim.places, q.lease, null, null);
-        end if;
-        return query
-        select m.id, null::bigint, greatest(m.attempt, 1), trunkline._body(m.body, m.body_jsonb),
-               m.headers, m.key collate "default", m.priority, m.sent_at, null::timestamptz,
-               trunkline._lapses(m.errors)
-        from trunkline.message m where m.store = q.store and m.ctid = any(claim.places)
-        order by m.priority desc, m.id;
-        perform trunkline._remove(q, claim.places, q.archive);
+    return query
+    select e.id, null::bigint, greatest(e.attempt, 1), trunkline._body(e.body, e.body_jsonb),
+           e.headers, e.key collate "default", e.priority, e.sent_at, null::timestamptz, e.lapses
+    from trunkline._claim(q, trunkline._claim_options(
+        trunkline._wanted(max_messages, 1, null), q.lease, remove => true)) e;
+end $$;
+
+-- Settles messages as `settle` does, and returns the ids whose receipts were stale.
+create or replace function trunkline._settle_for_stale(
+    q trunkline.queue, ids bigint[], receipts bigint[],
+    outcomes text[], delays interval[], errors text[]
+) returns bigint[] language plpgsql as $$
+declare
+    settled bigint[] := trunkline._settle(q, ids, receipts, outcomes, delays, errors);
+begin
+    if cardinality(settled) = cardinality(ids) then
+        return '{}';
     end if;
+    return array(select unnest(ids) except select unnest(settled));
 end $$;
 
 -- Settles one batch and receives the next, in one call. The arguments are those of settle and
@@ -92,18 +92,80 @@ create or replace function trunkline.exchange(
     delays interval[] default null,
     errors text[] default null,
     consumer text default null,
-    max_bytes integer default null
-) returns setof trunkline.delivery language plpgsql as $$
+    max_bytes integer default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof trunkline.delivery language plpgsql security definer as $$
 declare
-    settled bigint[] := trunkline._settle(
-        trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors);
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
     stale trunkline.delivery;
 begin
-    if cardinality(settled) < cardinality(ids) then
-        for stale.id in select unnest(ids) except select unnest(settled) loop
-            return next stale;
-        end loop;
+    foreach stale.id in array trunkline._settle_for_stale(q, ids, receipts, outcomes, delays, errors)
+    loop
+        return next stale;
+    end loop;
+    return query
+    select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
+        trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
+        consumer, max_bytes)) e;
+end $$;
+
+-- Applies the rule for messages that crash their consumer to one that was just leased, and returns
+-- its status. A crash leaves a lapse on every message that the process held, so one lapse proves
+-- little. A message is a suspect after two, or after one if this is its last attempt.
+create or replace function trunkline._guard(
+    q trunkline.queue, id bigint, receipt bigint, attempt integer, lapses integer, alone boolean
+) returns text language plpgsql as $$
+begin
+    if lapses > 1 or (lapses = 1 and attempt >= q.max_attempts) then
+        if alone then
+            return 'suspect';
+        end if;
+        -- Releasing it in a later call would let a crash in between spend its last attempt.
+        perform trunkline._give_back(q, array[id], array[receipt], '{release}', null, null);
+        return 'spared';
+    elsif attempt >= q.max_attempts then
+        -- Nothing warns of a first crash, so a last attempt that runs in company must outlive one.
+        perform trunkline._excuse(q, id, receipt);
     end if;
-    return query select * from trunkline.receive(
-        queue, max_messages, lease, consumer => consumer, max_bytes => max_bytes);
+    return null;
+end $$;
+
+-- As exchange, for a consumer that runs several messages in one process, so that a message that
+-- crashes the process takes no other to the dead letters. `status` is null for an ordinary delivery.
+--
+--   stale    a receipt that was to be settled was stale. The row has only the id.
+--   spared   the message is a suspect, and has been released. Receive it again when `alone`.
+--   suspect  the message is a suspect, and is leased, because the caller said that it runs `alone`.
+create or replace function trunkline.exchange_guarded(
+    queue text,
+    ids bigint[],
+    receipts bigint[],
+    max_messages integer default 1,
+    lease interval default trunkline._unset_interval(),
+    outcomes text[] default null,
+    delays interval[] default null,
+    errors text[] default null,
+    consumer text default null,
+    max_bytes integer default null,
+    alone boolean default false,
+    caller trunkline.caller default trunkline._caller()
+) returns table (
+    id bigint, receipt bigint, attempt integer, body json, headers jsonb, key text,
+    priority smallint, sent_at timestamptz, leased_until timestamptz, lapses integer, status text
+) language plpgsql security definer as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
+begin
+    status := 'stale';
+    foreach id in array trunkline._settle_for_stale(q, ids, receipts, outcomes, delays, errors) loop
+        return next;
+    end loop;
+    -- A queue with a single attempt has asked that nothing run twice, so a first is never excused.
+    return query
+    select (trunkline._delivery(e)).*,
+           case when e.lapses > 0 or e.attempt >= greatest(q.max_attempts, 2)
+                then trunkline._guard(q, e.id, e.receipt, e.attempt, e.lapses, alone) end
+    from trunkline._claim(q, trunkline._claim_options(
+        trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
+        consumer, max_bytes)) e;
 end $$;

@@ -4,11 +4,12 @@
 -- Returns at most one dead letter of these queues that is not yet reported, and hands it to nobody
 -- else for `lease`. Locks that row, and skips those that others have locked.
 create or replace function trunkline.claim_dead_letter(
-    queues text[], lease interval default '1 minute'
+    queues text[], lease interval default '1 minute',
+    caller trunkline.caller default trunkline._caller()
 ) returns table (
     queue text, id bigint, body json, errors jsonb, reason text, attempt integer, headers jsonb,
     key text, priority smallint, sent_at timestamptz, died_at timestamptz
-) language plpgsql as $$
+) language plpgsql security definer as $$
 declare
     at timestamptz := clock_timestamp();
     held interval := trunkline._duration('lease', lease);
@@ -17,7 +18,7 @@ declare
 begin
     perform trunkline._length('queues', queues);
     foreach queue in array queues loop
-        q := trunkline._queue(queue, 'consume');
+        q := trunkline._queue(queue, 'consume', caller, keeping => false);
         select d.ctid into place from trunkline.dead_letter d
         where d.queue_id = q.id and d.report_from <= at
         order by d.report_from, d.id limit 1 for update skip locked;
@@ -32,10 +33,11 @@ begin
 end $$;
 
 -- Marks a dead letter as reported. Returns false if it is gone, or was redriven and died again.
-create or replace function trunkline.mark_reported(queue text, id bigint, died_at timestamptz)
-returns boolean language plpgsql as $$
+create or replace function trunkline.mark_reported(
+    queue text, id bigint, died_at timestamptz, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     update trunkline.dead_letter d set report_from = null
     where d.queue_id = q.id and d.id = mark_reported.id and d.died_at = mark_reported.died_at;

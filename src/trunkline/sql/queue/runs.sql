@@ -23,21 +23,21 @@ begin
         where s.filled >= room limit 1), least(cardinality(heads) + 1, room));
 end $$;
 
--- Returns up to `depth` messages that directly follow each of `heads` in its key, with their slots.
--- A run ends before a message that is not due, is dying, fails the filter or has another priority.
+-- Returns up to `depth` messages that directly follow each of `heads` in its key, with their places
+-- in the run. A run ends before a message that is not due, is dying, fails the filter or has another
+-- priority.
 create or replace function trunkline._followers(
-    q trunkline.queue, heads tid[], depth integer, at timestamptz,
-    body_filter jsonb, headers_filter jsonb
-) returns table (head bigint, priority smallint, place tid, slot bigint) language sql stable as $$
-    select c.id, c.priority, r.ctid, r.slot
+    q trunkline.queue, heads tid[], depth integer, at timestamptz, o trunkline.claim_options
+) returns table (head bigint, priority smallint, place tid, run_position bigint)
+language sql stable as $$
+    select c.id, c.priority, r.ctid, r.run_position
     from trunkline.message c, lateral (
-        select n.ctid, 1 + row_number() over run as slot, bool_and(n.fit) over run as fit
+        select n.ctid, 1 + row_number() over run as run_position, bool_and(n.fit) over run as fit
         from (select m.id, m.ctid,
                      m.due <= at and m.priority = c.priority
                      and trunkline._death(
                          q, trunkline._spent(m.attempt, m.excused), m.expires_at, at) is null
-                     and trunkline._matches(
-                         m.body, m.body_jsonb, m.headers, body_filter, headers_filter) as fit
+                     and trunkline._matches(m, o) as fit
               from trunkline.message m
               where m.queue_id = q.id and m.store = q.store and m.key = c.key and m.id > c.id
                 and (not q.dead_letters_block_key or m.id < coalesce((
@@ -49,52 +49,58 @@ create or replace function trunkline._followers(
     where c.store = q.store and c.ctid = any(heads) and r.fit
 $$;
 
--- Leases up to `room` followers of the leased `heads`, and returns where they now are. A run also
--- ends before a message that is locked. Runs fill one after another, or all in step if
--- `interleave`.
+-- Leases up to `room` followers of the leased `heads`, and returns where they now are, with what is
+-- left of `o.max_bytes`. A run also ends before a message that is locked. Runs fill one after
+-- another, or all in step if `o.interleave`.
 create or replace function trunkline._lease_runs(
-    q trunkline.queue, heads tid[], room integer, per_key integer, interleave boolean,
-    body_filter jsonb, headers_filter jsonb, lease interval, consumer text
-) returns tid[] language plpgsql as $$
+    q trunkline.queue, heads tid[], room integer, o trunkline.claim_options,
+    out leased tid[], out bytes_left bigint
+) language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
-    longest integer := least(per_key - 1, room);
+    longest integer := least(o.per_key - 1, room);
     depth integer := longest;
+    wanted record;
     runs record;
-    leased tid[] := '{}';
 begin
-    if interleave and cardinality(heads) > 1 then
+    leased := '{}';
+    if o.interleave and cardinality(heads) > 1 then
         -- Start from an even share, and look further only while short runs leave room.
         depth := least(longest, ceil(room::numeric / cardinality(heads)));
         while depth < longest and (
-            select count(*) < room and max(f.slot) > depth
-            from trunkline._followers(q, heads, depth, at, body_filter, headers_filter) f
+            select count(*) < room and max(f.run_position) > depth
+            from trunkline._followers(q, heads, depth, at, o) f
         ) loop
             depth := least(longest, 2 * depth);
         end loop;
     end if;
 
+    select array_agg(w.place) as places, array_agg(w.head) as heads,
+           array_agg(w.run_position) as positions
+    into wanted from (
+        select * from trunkline._followers(q, heads, depth, at, o) f
+        order by case when o.interleave then f.run_position end, f.priority desc, f.head,
+                 f.run_position
+        limit room) w;
+    select * into wanted.places, bytes_left from trunkline._fit(q, wanted.places, o.max_bytes, 0);
+
     for runs in
-        with wanted as (
-            select * from trunkline._followers(q, heads, depth, at, body_filter, headers_filter) f
-            order by case when interleave then f.slot end, f.priority desc, f.head, f.slot
-            limit room
-        ), locked as (
-            select w.place, w.slot,
+        with locked as (
+            select w.place, w.run_position,
                    bool_and(l.ctid is not null)
-                       over (partition by w.head order by w.slot) as unbroken
-            from wanted w left join lateral (
+                       over (partition by w.head order by w.run_position) as unbroken
+            from unnest(wanted.places, wanted.heads, wanted.positions) w (place, head, run_position)
+            left join lateral (
                 select m.ctid from trunkline.message m
                 where m.store = q.store and m.ctid = w.place
                 for update skip locked) l on l.ctid = w.place
         )
-        select l.slot::integer, array_agg(l.place) as places
+        select l.run_position::integer, array_agg(l.place) as places
         from locked l where l.unbroken group by 1
     loop
-        leased := leased || trunkline._lease_timed(q, runs.places, lease, consumer, runs.slot);
+        leased := leased || trunkline._lease(q, runs.places, o, runs.run_position);
     end loop;
     if leased <> '{}' then
-        perform trunkline._widen_turns(q, leased);
+        perform trunkline._widen_key_locks(q, leased);
     end if;
-    return leased;
 end $$;

@@ -29,10 +29,11 @@ end $$;
 
 -- Removes a message whose work is done. `archive` overrides the queue's option.
 create or replace function trunkline.ack(
-    queue text, id bigint, receipt bigint, archive boolean default null
-) returns boolean language plpgsql as $$
+    queue text, id bigint, receipt bigint, archive boolean default null,
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     if num_nulls(id, receipt) > 0 then
         perform trunkline._one('id', id), trunkline._one('receipt', receipt);
@@ -50,10 +51,11 @@ begin
 end $$;
 
 create or replace function trunkline.ack_batch(
-    queue text, ids bigint[], receipts bigint[], archive boolean default null
-) returns setof bigint language plpgsql as $$
+    queue text, ids bigint[], receipts bigint[], archive boolean default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     if not trunkline._are_receipts(ids, receipts) then
         perform trunkline._check_receipts(ids, receipts);
@@ -84,7 +86,8 @@ declare
 begin
     with changed as (
         update trunkline.message m
-        set track = 1, lane = trunkline._waiting_lane(m.priority), leased_until = null, slot = null,
+        set timed = 1, lane = trunkline._waiting_lane(m.priority), leased_until = null,
+            run_position = null,
             due = greatest(at, least(m.expires_at, at + case
                 when u.delay is not null then trunkline._duration('delay', u.delay)
                 when u.outcome = 'retry' then trunkline._backoff(q, m.attempt)
@@ -133,6 +136,10 @@ begin
     perform trunkline._refuse('an outcome', 'ack, retry, release or reject', to_json(o)::text)
     from unnest(outcomes) o where o not in ('ack', 'retry', 'release', 'reject');
 
+    -- Acks and the rest take different paths, which would each lock their own in a pass of its own.
+    if 'ack' = any(outcomes) and 'ack' <> any(outcomes) then
+        perform trunkline._lock_any(q, ids, receipts);
+    end if;
     for part in
         select u.outcome = 'ack' as acking, array_agg(u.id) as ids,
                array_agg(u.receipt) as receipts, array_agg(u.outcome) as outcomes,
@@ -152,19 +159,21 @@ end $$;
 -- Settles messages, each with its own outcome (ack, retry, release or reject), delay and error.
 create or replace function trunkline.settle(
     queue text, ids bigint[], receipts bigint[], outcomes text[] default null,
-    delays interval[] default null, errors text[] default null
-) returns setof bigint language plpgsql as $$
+    delays interval[] default null, errors text[] default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 begin
     return query select unnest(trunkline._settle(
-        trunkline._queue(queue, 'consume'), ids, receipts, outcomes, delays, errors));
+        trunkline._queue(queue, 'consume', caller), ids, receipts, outcomes, delays, errors));
 end $$;
 
 -- Gives every message the same outcome.
 create or replace function trunkline._settle_alike(
-    queue text, ids bigint[], receipts bigint[], outcome text, delay interval, error text
+    queue text, ids bigint[], receipts bigint[], outcome text, delay interval, error text,
+    caller trunkline.caller
 ) returns bigint[] language plpgsql as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
     size integer[] := array[cardinality(ids)];
 begin
     if not trunkline._are_receipts(ids, receipts) then
@@ -180,57 +189,63 @@ end $$;
 -- becomes a dead letter if that was its last attempt.
 create or replace function trunkline.retry_batch(
     queue text, ids bigint[], receipts bigint[],
-    delay interval default trunkline._unset_interval(), error text default null
-) returns setof bigint language plpgsql as $$
+    delay interval default trunkline._unset_interval(), error text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 begin
     return query
-    select unnest(trunkline._settle_alike(queue, ids, receipts, 'retry', delay, error));
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'retry', delay, error, caller));
 end $$;
 
 create or replace function trunkline.retry(
     queue text, id bigint, receipt bigint,
-    delay interval default trunkline._unset_interval(), error text default null
-) returns boolean language plpgsql as $$
+    delay interval default trunkline._unset_interval(), error text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 begin
     return trunkline._settle_alike(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'retry', delay, error
-    ) <> '{}';
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'retry', delay, error,
+        caller) <> '{}';
 end $$;
 
 -- Gives a message back, and its attempt with it.
 create or replace function trunkline.release_batch(
-    queue text, ids bigint[], receipts bigint[], delay interval default '0'
-) returns setof bigint language plpgsql as $$
+    queue text, ids bigint[], receipts bigint[], delay interval default '0',
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 begin
     return query
-    select unnest(trunkline._settle_alike(queue, ids, receipts, 'release', delay, null));
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'release', delay, null, caller));
 end $$;
 
 create or replace function trunkline.release(
-    queue text, id bigint, receipt bigint, delay interval default '0'
-) returns boolean language plpgsql as $$
+    queue text, id bigint, receipt bigint, delay interval default '0',
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 begin
     return trunkline._settle_alike(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'release', delay, null
-    ) <> '{}';
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'release', delay, null,
+        caller) <> '{}';
 end $$;
 
 -- Makes a message a dead letter at once.
 create or replace function trunkline.reject_batch(
-    queue text, ids bigint[], receipts bigint[], error text default null
-) returns setof bigint language plpgsql as $$
+    queue text, ids bigint[], receipts bigint[], error text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 begin
     return query
-    select unnest(trunkline._settle_alike(queue, ids, receipts, 'reject', '0', error));
+    select unnest(trunkline._settle_alike(queue, ids, receipts, 'reject', '0', error, caller));
 end $$;
 
 create or replace function trunkline.reject(
-    queue text, id bigint, receipt bigint, error text default null
-) returns boolean language plpgsql as $$
+    queue text, id bigint, receipt bigint, error text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 begin
     return trunkline._settle_alike(
-        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'reject', '0', error
-    ) <> '{}';
+        queue, trunkline._one('id', id), trunkline._one('receipt', receipt), 'reject', '0', error,
+        caller) <> '{}';
 end $$;
 
 -- Makes the leases of locked messages end `held` from now, and returns their ids. A lapsed lease is
@@ -242,9 +257,10 @@ declare
 begin
     return query
     update trunkline.message m
-    set track = 1, lane = trunkline._waiting_lane(m.priority), due = deadline,
+    set timed = 1, lane = trunkline._waiting_lane(m.priority), due = deadline,
         leased_until = deadline
-    where m.store = q.store and m.ctid = any(places) and (m.key is null or m.slot is not null)
+    where m.store = q.store and m.ctid = any(places)
+      and (m.key is null or m.run_position is not null)
       and (q.max_leased is null or m.leased_until > deadline - held)
     returning m.id;
     -- A waiting consumer learns of later deadlines from its next poll.
@@ -259,10 +275,11 @@ end $$;
 -- it is, but reported with the rest, since nobody can receive it meanwhile.
 create or replace function trunkline.extend_batch(
     queue text, ids bigint[], receipts bigint[], lease interval default trunkline._unset_interval(),
-    skip_locked boolean default false
-) returns setof bigint language plpgsql as $$
+    skip_locked boolean default false,
+    caller trunkline.caller default trunkline._caller()
+) returns setof bigint language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
     held interval := trunkline._lease_or_default(q, lease);
     places tid[];
     skipped bigint[];
@@ -275,7 +292,7 @@ begin
             on m.receipt = u.receipt and m.leased_until is not null
         left join lateral (
             select t.ctid from trunkline.message t
-            where t.queue_id = q.id and t.track = m.track and t.store = q.store and t.id = m.id
+            where t.queue_id = q.id and t.timed = m.timed and t.store = q.store and t.id = m.id
               and t.receipt = m.receipt and t.leased_until is not null
             for update skip locked) l on true;
         return query select unnest(skipped);
@@ -286,10 +303,11 @@ begin
 end $$;
 
 create or replace function trunkline.extend(
-    queue text, id bigint, receipt bigint, lease interval default trunkline._unset_interval()
-) returns boolean language plpgsql as $$
+    queue text, id bigint, receipt bigint, lease interval default trunkline._unset_interval(),
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'consume');
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller);
     held interval := trunkline._lease_or_default(q, lease);
     places tid[] := trunkline._lock(
         q, trunkline._one('id', id), trunkline._one('receipt', receipt));

@@ -10,97 +10,113 @@ $$;
 
 create or replace function trunkline._is_awaited(q trunkline.queue) returns boolean
 language sql as $$
-    select pg_sequence_last_value(q.bell) > trunkline._microseconds(clock_timestamp())
+    select pg_sequence_last_value(q.wakeup) > trunkline._microseconds(clock_timestamp())
 $$;
 
--- Notifies channel "trunkline" with the queue's name if a consumer waits, and `channel` if given.
--- It is a function of its own so that a sender to a busy queue does not even prepare it.
-create or replace function trunkline._notify(q trunkline.queue, channel text) returns boolean
-language plpgsql as $$
+-- Notifies channel "trunkline" with the queue's name if `waking`, and `channel` if given. It is a
+-- function of its own so that a sender to a busy queue does not even prepare it.
+create or replace function trunkline._notify(q trunkline.queue, channel text, waking boolean)
+returns boolean language plpgsql as $$
 begin
     return trunkline._may_notify() and num_nonnulls(
         case when channel is not null then pg_notify(channel, null) end,
-        case when trunkline._is_awaited(q) then pg_notify('trunkline', q.name) end) > 0;
+        case when waking then pg_notify('trunkline', q.name) end) > 0;
 end $$;
 
 -- Wakes the queue's waiting consumers, and returns whether there were any.
 create or replace function trunkline._wake(q trunkline.queue) returns boolean
 language sql as $$
-    select case when trunkline._is_awaited(q) then trunkline._notify(q, null) else false end
+    select case when trunkline._is_awaited(q) then trunkline._notify(q, null, true) else false end
 $$;
 
 -- Tells of new messages: as _wake does, and also on the queue's own channel if it has one.
 create or replace function trunkline._announce(q trunkline.queue) returns boolean
 language sql as $$
     select case when q.channel is not null or trunkline._is_awaited(q)
-                then trunkline._notify(q, q.channel) else false end
+                then trunkline._notify(q, q.channel, trunkline._is_awaited(q)) else false end
 $$;
 
--- Returns the first time, up to `horizon`, at which the queue may have a message to deliver.
+-- Returns the first time, up to `until`, at which the queue may have a message to deliver.
 create or replace function trunkline._next_available(
-    q trunkline.queue, f trunkline.floor, horizon timestamptz
+    q trunkline.queue, w trunkline.watermark, until timestamptz
 ) returns timestamptz language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
+    far trunkline.watermark;
     soonest timestamptz;
 begin
     if q.paused then
         return null;
     end if;
+    far.from_time := until + interval '1 microsecond';
     select least(
         (select min(e.due) from (
             select coalesce(m.leased_until, at) as due from trunkline.message m
-            where m.queue_id = q.id and m.track = 0 and m.store = q.store and m.id >= f.express_from
+            where m.queue_id = q.id and m.timed = 0 and m.store = q.store and m.id >= w.from_id
             order by m.id limit 1000) e),
-        (select min(e.due) from unnest(trunkline._lanes()) l (lane), lateral (
-            select m.due from trunkline.message m
-            where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
-              and m.due between least(f.lanes_from[l.lane], f.timed_from) and horizon
-            order by m.due limit 1) e),
-        (select h.due from trunkline.handover h
-         where h.queue_id = q.id and h.due >= f.handovers_from order by h.due limit 1),
-        f.next_lapse
+        (select min(e.due) from unnest(trunkline._lanes() || trunkline._recheck_lane()) l (lane),
+            lateral (select * from trunkline._lane_entries(q, l.lane, w, far) limit 1) e),
+        w.next_lapse,
+        case when w.cut_short or trunkline._is_behind(w) then at end
     ) into soonest;
     if q.rate_limit is not null then
         soonest := greatest(soonest, trunkline._rate_opens(q, at));
     end if;
-    return case when soonest <= horizon then soonest end;
+    return case when soonest <= until then soonest end;
 end $$;
 
 -- Asks for a notification on these queues for the next `within`, and returns those that may have a
 -- message in that time, each with how soon. Takes no lease, and waits for no lock.
 create or replace function trunkline.prepare_wait(
-    queues text[], within interval default '1 second'
-) returns table (queue text, ready_in interval) language plpgsql as $$
+    queues text[], within interval default '1 second',
+    caller trunkline.caller default trunkline._caller()
+) returns table (queue text, ready_in interval) language plpgsql security definer as $$
 declare
-    horizon timestamptz := clock_timestamp() + trunkline._duration('within', within);
+    until timestamptz := clock_timestamp() + trunkline._duration('within', within);
     q trunkline.queue;
-    f trunkline.floor;
+    w trunkline.watermark;
     soonest timestamptz;
-    -- The bell is set for longer than was asked, so that frequent polls seldom write. The more
-    -- queues, the more that saves. Senders notify for as long after the consumer has found work.
+    -- It asks for longer than it was told to, so that frequent polls seldom write. The more queues,
+    -- the more that saves. Senders notify for as long after the consumer has found work.
     spare interval := least(0.45 + 0.05 * trunkline._length('queues', queues), 5) * interval '1 s';
-    -- Each floor is due a sweep once a minute. A share of them to a call keeps every call short.
-    sweeps integer := 2 + cardinality(queues) / 30;
+    -- An idle queue's watermark is raised once a minute. A share of them keeps every call short.
+    raises integer := 2 + cardinality(queues) / 30;
 begin
     foreach queue in array queues loop
-        q := trunkline._queue(queue, 'consume');
-        if coalesce(pg_sequence_last_value(q.bell), 0) < trunkline._microseconds(horizon) then
-            perform setval(q.bell, trunkline._microseconds(horizon + spare));
+        q := trunkline._queue(queue, 'consume', caller, keeping => false);
+        if coalesce(pg_sequence_last_value(q.wakeup), 0) < trunkline._microseconds(until) then
+            perform setval(q.wakeup, trunkline._microseconds(until + spare));
         end if;
-        f := trunkline._floor(q);
-        soonest := trunkline._next_available(q, f, horizon);
-        if f.next_sweep <= clock_timestamp() and sweeps > 0 and not q.paused
+        w := trunkline._watermark(q);
+        soonest := trunkline._next_available(q, w, until);
+        if w.from_time < clock_timestamp() - interval '1 minute' and raises > 0 and not q.paused
            and (soonest <= clock_timestamp()) is not true then
-            -- No receive is coming to keep this floor current, and so to keep this call cheap.
-            sweeps := sweeps - 1;
-            perform trunkline._raise_floor(q, f, null);
-            soonest := trunkline._next_available(q, trunkline._floor(q), horizon);
+            -- No receive is coming to keep the watermark current, and so to keep this call cheap.
+            raises := raises - 1;
+            soonest := trunkline._next_available(
+                q, coalesce(trunkline._raise_watermark(q, w), w), until);
         end if;
         if soonest is not null then
-            ready_in := greatest(soonest, clock_timestamp()) - clock_timestamp();
-            ready_in := greatest(ready_in, interval '0');
+            ready_in := greatest(soonest - clock_timestamp(), interval '0');
             return next;
         end if;
     end loop;
+-- That is what reading a sequence gives, after waiting for the drop of its queue.
+exception when internal_error then
+    perform trunkline._queue(queue, 'consume', caller, keeping => false);
+    raise;
+end $$;
+
+-- Returns whether the queue's last receive ran out of budget for its housekeeping, and so may have
+-- come back short. A consumer that waits then asks again at once.
+create or replace function trunkline.cut_short(
+    queue text, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
+declare
+    q trunkline.queue := trunkline._queue(queue, 'consume', caller, keeping => false);
+begin
+    -- A receiver with an old snapshot cannot clear the flag, and must not ask for ever.
+    return not q.paused and exists (
+        select from trunkline._newest_watermark(q, 'claim', '') w
+        where w.cut_short and w.taken_at > clock_timestamp() - interval '10 seconds');
 end $$;

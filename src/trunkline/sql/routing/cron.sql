@@ -33,7 +33,7 @@ declare
     allowed integer[];
 begin
     foreach term in array string_to_array(given, ',') loop
-        parts := regexp_match(term, '^(?:\*|([^-*/]+)(?:-([^-*/]+))?)(?:/([^/]+))?$');
+        parts := regexp_match(term, e'^(?:\\*|([^-*/]+)(?:-([^-*/]+))?)(?:/([^/]+))?$');
         if parts is null then
             perform trunkline._refuse('cron''s ' || field,
                 'a list of *, values and ranges, each with an optional /step',
@@ -77,7 +77,7 @@ end $$;
 create or replace function trunkline._cron(expression text, time_zone text) returns trunkline.cron
 language plpgsql immutable as $$
 declare
-    fields text[] := array(select (regexp_matches(expression, '\S+', 'g'))[1]);
+    fields text[] := array(select (regexp_matches(expression, e'\\S+', 'g'))[1]);
 begin
     if length(expression) > 1000 then
         perform trunkline._refuse('cron', 'at most 1000 characters long', length(expression)::text);
@@ -213,7 +213,7 @@ create or replace function trunkline.next_ticks(
     time_zone text default 'UTC',
     count integer default 5,
     after timestamptz default clock_timestamp()
-) returns setof timestamptz language plpgsql as $$
+) returns setof timestamptz language plpgsql security definer as $$
 declare
     c trunkline.cron := trunkline._cron(cron, trunkline._time_zone(time_zone));
 begin

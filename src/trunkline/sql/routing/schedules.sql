@@ -21,18 +21,19 @@ create or replace function trunkline.schedule(
     headers jsonb default null,
     key text default null,
     priority integer default 0,
-    ttl interval default null
-) returns boolean language plpgsql as $$
+    ttl interval default null,
+    caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 #variable_conflict use_variable
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'manage', caller);
     document json := trunkline._json(body);
     c trunkline.cron := trunkline._cron(cron, trunkline._time_zone(time_zone));
     at timestamptz := clock_timestamp();
     first_tick timestamptz := trunkline._next_tick(c, at);
     created boolean;
 begin
-    if name is null or name !~ '^[^\x01-\x1f\x7f-\x9f]{1,200}$' then
+    if name is null or name !~ e'^[^\\x01-\\x1f\\x7f-\\x9f]{1,200}$' then
         perform trunkline._refuse(
             'name', '1 to 200 printable characters', to_json(left(name, 100))::text);
     elsif missed is null or missed not in ('latest', 'all', 'none') then
@@ -41,7 +42,7 @@ begin
     end if;
     perform trunkline._check_message(document, headers, key, null),
             trunkline._check_message('0', trunkline._tick_headers(headers, name, at), null, null),
-            trunkline._place('0', null, priority, ttl, false);
+            trunkline._timing(trunkline._send_options(priority => priority, ttl => ttl));
     ttl := case when ttl is not null then trunkline._duration('ttl', ttl) end;
 
     if exists (
@@ -72,35 +73,38 @@ begin
 end $$;
 
 -- Removes a schedule. The messages that it has sent stay. Returns false if there was none.
-create or replace function trunkline.unschedule(name text) returns boolean
-language plpgsql as $$
+create or replace function trunkline.unschedule(
+    name text, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 begin
     if name is null then
         perform trunkline._refuse('name', 'a name', null);
     end if;
-    perform trunkline._require_owner();
+    perform trunkline._require_owner(caller);
     delete from trunkline.schedule s where s.name = unschedule.name collate "C";
     return found;
 end $$;
 
 -- Returns all schedules, or those of one queue, by name.
-create or replace function trunkline.list_schedules(queue text default null)
-returns table (
+create or replace function trunkline.list_schedules(
+    queue text default null, caller trunkline.caller default trunkline._caller()
+) returns table (
     name text, queue_name text, cron text, time_zone text, missed text, next_tick timestamptz,
     last_tick timestamptz, error text, body json, headers jsonb, key text, priority smallint,
     ttl interval, created_at timestamptz
-) language plpgsql stable as $$
+) language plpgsql stable security definer as $$
 declare
-    wanted integer := case when queue is not null then (trunkline._queue(queue, 'monitor')).id end;
+    wanted integer := case when queue is not null
+                           then (trunkline._queue(queue, 'monitor', caller)).id end;
 begin
     return query
     select s.name collate "default", q.name collate "default", s.cron, s.time_zone, s.missed,
            s.next_tick, s.last_tick, s.error,
-           case when trunkline._may(q, 'consume') then s.body end,
-           case when trunkline._may(q, 'consume') then s.headers end,
+           case when trunkline._may(q, 'consume', caller) then s.body end,
+           case when trunkline._may(q, 'consume', caller) then s.headers end,
            s.key, s.priority, s.ttl, s.created_at
     from trunkline.schedule s join trunkline.queue q on q.id = s.queue_id
-    where (wanted is null or s.queue_id = wanted) and trunkline._may(q, 'monitor')
+    where (wanted is null or s.queue_id = wanted) and trunkline._may(q, 'monitor', caller)
     order by s.name;
 end $$;
 
@@ -121,9 +125,9 @@ begin
     while tick <= at and sent < most loop
         -- Upkeep that runs once a minute, as from pg_cron, must still count as on time.
         if s.missed <> 'none' or tick >= at - interval '2 minutes' then
-            perform trunkline._send_batch(
-                q, array[s.body], trunkline._tick_headers(s.headers, s.name, tick), null, '0', null,
-                case when s.key is not null then array[s.key] end, null, s.priority, s.ttl);
+            perform trunkline._send(array[q], array[s.body], null, trunkline._send_options(
+                trunkline._tick_headers(s.headers, s.name, tick), priority => s.priority,
+                ttl => s.ttl, keys => trunkline._if_given(s.key)));
             s.last_tick := tick;
             sent := sent + 1;
         end if;
@@ -136,18 +140,18 @@ begin
     where t.name = s.name;
 end $$;
 
--- Runs the schedules that are due, up to `batch` schedules or messages. Returns how many messages
--- it sent, and whether more may be due. Skips a schedule that another transaction is changing. One
--- that fails keeps its ticks, records why, and is tried again later.
-create or replace function trunkline._run_schedules(
-    batch integer, out done bigint, out more boolean
-)
+-- Runs the schedules that are due, up to `batch` schedules or messages and within the budget of
+-- bytes. Returns how many messages it sent, and whether more may be due. Skips a schedule that another
+-- transaction is changing. One that fails keeps its ticks, records why, and is tried again later.
+create or replace function trunkline._run_schedules(batch integer, out done bigint, out more boolean)
 language plpgsql set lock_timeout = '50ms' as $$
 declare
     at timestamptz := clock_timestamp();
     s trunkline.schedule;
     sent integer;
     behind boolean;
+    size bigint;
+    bytes_left bigint := trunkline._byte_budget();
 begin
     done := 0;
     more := false;
@@ -155,8 +159,10 @@ begin
         select * from trunkline.schedule t where greatest(t.next_tick, t.not_before) <= at
         order by greatest(t.next_tick, t.not_before) limit batch for update skip locked
     loop
+        size := trunkline._size(s.body, null, s.headers);
         begin
-            select * into sent, behind from trunkline._run_schedule(s, at, least(batch, 1000));
+            select * into sent, behind
+            from trunkline._run_schedule(s, at, least(batch, 1000, 1 + bytes_left / size)::integer);
         exception when others then
             sent := 0;
             behind := false;
@@ -166,7 +172,8 @@ begin
         end;
         done := done + sent;
         batch := batch - greatest(sent, 1);
-        more := more or behind or batch = 0;
-        exit when batch = 0;
+        bytes_left := bytes_left - sent * size;
+        more := more or behind or batch = 0 or bytes_left <= 0;
+        exit when batch = 0 or bytes_left <= 0;
     end loop;
 end $$;

@@ -9,7 +9,7 @@ begin
         perform trunkline._refuse(argument, '1 to 255 characters long', length(given)::text);
     elsif strpos('.' || given || '.', '..') > 0 then
         perform trunkline._refuse(argument, 'words joined by single dots', to_json(given)::text);
-    elsif given ~ '[\x01-\x20\x7f]' then
+    elsif given ~ e'[\\x01-\\x20\\x7f]' then
         perform trunkline._refuse(
             argument, 'free of spaces and control characters', to_json(given)::text);
     elsif argument = 'topic' and given ~ '[*#]' then
@@ -30,9 +30,9 @@ begin
     select q.id, pattern, regexp_replace(pattern || '.', '[^.]*[*#].*', ''),
            coalesce(array_agg(w.word) filter (where w.word !~ '[*#]'), '{}'),
            case when pattern ~ '[*#]' then '^' || string_agg(
-               case when w.word = '#' then '(?:\.[^.]+)*'
-                    else '\.' || replace(replace(
-                        regexp_replace(w.word, '[][\\^$+?(){}|]', '\\\&', 'g'),
+               case when w.word = '#' then e'(?:\\.[^.]+)*'
+                    else e'\\.' || replace(replace(
+                        regexp_replace(w.word, e'[][\\\\^$+?(){}|]', e'\\\\\\&', 'g'),
                         '*', '[^.]+'), '#', '.*')
                end, '' order by w.n) || '$' end
     from unnest(string_to_array(pattern, '.')) with ordinality w (word, n)
@@ -41,18 +41,20 @@ begin
 end $$;
 
 -- Has a queue receive what is published to the topics that match. Returns false if it already did.
-create or replace function trunkline.bind(queue text, pattern text) returns boolean
-language plpgsql as $$
+create or replace function trunkline.bind(
+    queue text, pattern text, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 begin
     perform trunkline._words('pattern', pattern);
-    return trunkline._bind(trunkline._queue(queue), pattern);
+    return trunkline._bind(trunkline._queue(queue, 'manage', caller), pattern);
 end $$;
 
 -- Removes a binding. Returns false if there was none.
-create or replace function trunkline.unbind(queue text, pattern text) returns boolean
-language plpgsql as $$
+create or replace function trunkline.unbind(
+    queue text, pattern text, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'manage', caller);
 begin
     if pattern is null then
         perform trunkline._refuse('pattern', 'a pattern', null);
@@ -74,20 +76,56 @@ returns setof trunkline.binding language sql stable as $$
                when b.words <@ _routes.words then '.' || topic ~ b.regex collate "C" end
 $$;
 
--- Returns each queue that a checked topic reaches, by name. The caller must be allowed to
--- produce on all of them: leaving one out would lose its copy.
-create or replace function trunkline._subscribers(topic text, words text[])
-returns setof trunkline.queue language sql stable as $$
-    select q.* from trunkline.queue q
-    where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
-    order by case when trunkline._require(q, 'produce') then q.name end
-$$;
+-- Returns the queues that a checked topic reaches, by name, and keeps them from being dropped. The
+-- caller must be allowed to produce on all of them: leaving one out would lose its copy.
+create or replace function trunkline._subscribers(topic text, words text[], caller trunkline.caller)
+returns trunkline.queue[] language plpgsql as $$
+begin
+    return array(
+        select s.q from (
+            select q from trunkline.queue q
+            where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
+            order by q.name offset 0) s
+        where case when trunkline._may(s.q, 'produce', caller) is not false
+                   then trunkline._keep_queue(s.q)
+                   else trunkline._deny('produce', (s.q).name, caller) end);
+end $$;
+
+-- Sends checked messages to each queue that a topic reaches, and returns the queue and id of every
+-- copy. Raises TL007 if it reaches none, unless `allow_unbound`.
+create or replace function trunkline._publish(
+    topic text, words text[], bodies json[], o trunkline.send_options, allow_unbound boolean,
+    caller trunkline.caller
+) returns table (queue text, id bigint) language plpgsql as $$
+declare
+    targets trunkline.queue[] := trunkline._subscribers(topic, words, caller);
+    ids bigint[] := trunkline._send(targets, bodies, null, o);
+    q trunkline.queue;
+    copies integer := 0;
+begin
+    if cardinality(targets) = 0 and cardinality(bodies) > 0 and allow_unbound is not true then
+        raise exception using errcode = 'TL007',
+            message = format('no queue is bound to topic %s, so the message would be lost',
+                             to_json(topic)),
+            hint = 'Bind a queue to it, or pass allow_unbound.';
+    end if;
+    foreach q in array targets loop
+        queue := q.name;
+        foreach id in array ids[copies + 1:copies + cardinality(bodies)] loop
+            return next;
+        end loop;
+        copies := copies + cardinality(bodies);
+    end loop;
+end $$;
 
 -- Returns all bindings, or those of one queue, or those that a topic matches.
-create or replace function trunkline.list_bindings(queue text default null, topic text default null)
-returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable as $$
+create or replace function trunkline.list_bindings(
+    queue text default null, topic text default null,
+    caller trunkline.caller default trunkline._caller()
+) returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable security definer as $$
 declare
-    wanted integer := case when queue is not null then (trunkline._queue(queue, 'monitor')).id end;
+    wanted integer := case when queue is not null
+                           then (trunkline._queue(queue, 'monitor', caller)).id end;
     words text[] := case when topic is not null then trunkline._words('topic', topic) end;
 begin
     return query
@@ -98,7 +136,7 @@ begin
           union all
           select * from trunkline._routes(topic, words) where topic is not null) b
     join trunkline.queue q on q.id = b.queue_id
-    where (wanted is null or b.queue_id = wanted) and trunkline._may(q, 'monitor')
+    where (wanted is null or b.queue_id = wanted) and trunkline._may(q, 'monitor', caller)
     order by q.name, b.pattern;
 end $$;
 
@@ -115,20 +153,19 @@ create or replace function trunkline.publish_batch(
     deliver_at timestamptz default null,
     headers_each jsonb[] default null,
     keys text[] default null,
-    dedupes text[] default null
-) returns table (queue text, id bigint) language plpgsql as $$
+    dedupes text[] default null,
+    allow_unbound boolean default false,
+    caller trunkline.caller default trunkline._caller()
+) returns table (queue text, id bigint) language plpgsql security definer as $$
 declare
     words text[] := trunkline._words('topic', topic);
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
-    return query
-    select q.name collate "default", unnest(trunkline._send_batch(
-        q, bodies, headers, headers_each, delay, deliver_at, keys, dedupes, priority, ttl))
-    from trunkline._subscribers(topic, words) q;
-    if not found then
-        perform trunkline._place(delay, deliver_at, priority, ttl, false);
-    end if;
+    return query select * from trunkline._publish(
+        topic, words, bodies,
+        trunkline._send_options(headers, delay, deliver_at, priority, ttl, keys, dedupes, headers_each),
+        allow_unbound, caller);
 end $$;
 
 -- Sends one message to each queue with a binding that matches. The options are send's.
@@ -141,35 +178,18 @@ create or replace function trunkline.publish(
     dedupe text default null,
     priority integer default 0,
     ttl interval default null,
-    deliver_at timestamptz default null
-) returns table (queue text, id bigint) language plpgsql as $$
-#variable_conflict use_variable
+    deliver_at timestamptz default null,
+    allow_unbound boolean default false,
+    caller trunkline.caller default trunkline._caller()
+) returns table (queue text, id bigint) language plpgsql security definer as $$
 declare
     words text[] := trunkline._words('topic', topic);
     document json := trunkline._json(body);
-    place record := trunkline._place(delay, deliver_at, priority, ttl, key is not null);
 begin
     perform trunkline._check_message(document, headers, key, dedupe);
-    if dedupe is not null then
-        return query
-        select q.name collate "default", trunkline._send_once(
-            q, document, headers, delay, deliver_at, key, dedupe, priority, ttl, false)
-        from trunkline._subscribers(topic, words) q;
-        return;
-    end if;
-    -- One insert for all queues, because starting it costs more than a row does.
-    return query
-    with copies as materialized (
-        select q.id as queue_id, q.store, q.name, nextval(trunkline._ids(q)) as id,
-               trunkline._announce(q)
-        from trunkline._subscribers(topic, words) q
-    ), added as (
-        insert into trunkline.message (
-            id, queue_id, store, track, lane, due, sent_at, expires_at, priority, key, headers,
-            body)
-        select c.id, c.queue_id, c.store, (place.lane is not null)::integer, place.lane, place.due,
-               place.sent_at, place.expires_at, priority, key, headers, document
-        from copies c
-    )
-    select c.name collate "default", c.id from copies c;
+    return query select * from trunkline._publish(
+        topic, words, array[document],
+        trunkline._send_options(headers, delay, deliver_at, priority, ttl, trunkline._if_given(key),
+                                trunkline._if_given(dedupe)),
+        allow_unbound, caller);
 end $$;

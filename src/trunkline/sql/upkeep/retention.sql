@@ -76,14 +76,19 @@ exception when lock_not_available then
 end $$;
 
 -- Deletes up to `batch` rows that are well past their retention, yet share a period with rows that
--- are not: after a retention was shortened, or upkeep was stopped. Returns how many.
-create or replace function trunkline._trim_archive(batch integer) returns bigint
+-- are not: after a retention was shortened, or upkeep was stopped. Returns how many, and whether more
+-- may be left. A large body is many rows of a TOAST table, so those have a budget of bytes too.
+create or replace function trunkline._trim_archive(batch integer, out done bigint, out more boolean)
 language plpgsql as $$
 declare
     overdue record;
-    trimmed bigint := 0;
-    deleted bigint;
+    bytes_left bigint := 8 * trunkline._byte_budget();
+    place tid;
+    size bigint;
+    places tid[];
 begin
+    done := 0;
+    more := false;
     for overdue in
         select p.opened_at, c.queue_id, s.cutoff
         from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
@@ -94,14 +99,21 @@ begin
           and not (trunkline._may_drop() and trunkline._is_spent(p))
           and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q)
     loop
-        delete from trunkline.archive t where t.period = overdue.opened_at and t.ctid = any(array(
-            select a.ctid from trunkline.archive a
+        places := '{}';
+        for place, size in
+            select a.ctid, coalesce(pg_column_size(a.body), pg_column_size(a.body_jsonb), 0)
+            from trunkline.archive a
             where a.period = overdue.opened_at and a.queue_id = overdue.queue_id
               and a.archived_at > '-infinity' and a.archived_at < overdue.cutoff
-            order by a.archived_at limit batch - trimmed for update skip locked));
-        get diagnostics deleted = row_count;
-        trimmed := trimmed + deleted;
-        exit when trimmed >= batch;
+            order by a.archived_at limit batch - done for update skip locked
+        loop
+            places := places || place;
+            bytes_left := bytes_left - size;
+            exit when bytes_left < 0;
+        end loop;
+        delete from trunkline.archive t where t.period = overdue.opened_at and t.ctid = any(places);
+        done := done + cardinality(places);
+        more := done >= batch or bytes_left < 0;
+        exit when more;
     end loop;
-    return trimmed;
 end $$;

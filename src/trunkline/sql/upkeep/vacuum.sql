@@ -1,9 +1,9 @@
 -- What holds vacuum back, and sparing the server the vacuums that could remove nothing.
 
--- Returns the time of the first sample that was taken after a transaction id of this age.
+-- Returns the time of the first reading that was taken after a transaction id of this age.
 create or replace function trunkline._sampled_after(xid_age integer) returns timestamptz
 language sql as $$
-    select min(s.at) from trunkline.sample s
+    select min(s.at) from trunkline.reading s
     where s.queue_id = (select min(r.queue_id) from trunkline.reading r)
       and s.next_xid::text::bigint - pg_snapshot_xmax(pg_current_snapshot())::text::bigint
           between 1 - xid_age and 0
@@ -11,7 +11,7 @@ language sql as $$
 $$;
 
 -- Returns whatever keeps vacuum from removing this database's dead rows. PostgreSQL hides the times
--- of other roles' sessions and keeps none for a slot, so those are dated from the first sample that
+-- of other roles' sessions and keeps none for a slot, so those are dated from the first reading that
 -- was taken after them.
 create or replace function trunkline._holders()
 returns table (kind text, name text, xid_age integer, age interval) language sql as $$
@@ -37,16 +37,18 @@ $$;
 
 -- Returns what holds back vacuum, oldest first. `name` is a process id, or the name of a prepared
 -- transaction or slot. A standby cannot see the primary's, and gives the age from the last reading.
-create or replace function trunkline.vacuum_holders()
-returns table (kind text, name text, xid_age integer, age interval) language plpgsql as $$
+create or replace function trunkline.vacuum_holders(
+    caller trunkline.caller default trunkline._caller()
+) returns table (kind text, name text, xid_age integer, age interval) language plpgsql security definer as $$
 begin
-    if not (trunkline._is_owner()
-        or exists (select from trunkline.queue q where trunkline._may(q, 'monitor'))) then
-        perform trunkline._deny('monitor', null);
+    if not (trunkline._is_owner(caller)
+        or exists (select from trunkline.queue q where trunkline._may(q, 'monitor', caller))) then
+        perform trunkline._deny('monitor', null, caller);
     elsif pg_is_in_recovery() then
         return query
         select 'primary', null, null::integer, r.snapshot_age
-        from (select * from trunkline.reading t order by t.at desc limit 1) r
+        from (select t.* from trunkline.queue q, trunkline._latest_reading(q) t
+              order by t.at desc limit 1) r
         where r.at > clock_timestamp() - interval '1 minute';
     else
         return query

@@ -9,7 +9,9 @@ if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespa
             'This database already has an mq.queue of its own. Rename its schema, install, '
             'and pass its unfinished messages to mq.enqueue().';
     end if;
-    create schema if not exists mq;
+    if to_regnamespace('mq') is null then
+        create schema mq;
+    end if;
 end if;
 
 if not exists (select from trunkline.queue q where q.name = 'mq') then
@@ -19,10 +21,8 @@ end if;
 update trunkline.queue q set channel = 'queue_new_message'
 where q.name = 'mq' and q.channel is null;
 
-create or replace function mq._trunkline_queue() returns trunkline.queue
-language plpgsql stable as $$ begin
-    return trunkline._queue('mq', 'consume');
-end $$;
+create or replace function mq._trunkline_queue(caller trunkline.caller) returns trunkline.queue
+language sql stable as $$ select trunkline._queue('mq', 'consume', caller) $$;
 
 -- Sends a message, with its text kept exactly, and returns its id.
 create or replace function mq.enqueue(new_message json) returns bigint
@@ -36,28 +36,31 @@ returns table (id bigint, message json, created_at timestamptz) language plpgsql
     return query select r.id, r.body, r.sent_at from trunkline.receive('mq', messages_cnt) r;
 end $$;
 
--- Marks messages completed, or deletes them whatever their status.
-create or replace function mq.mark_completed(message_ids bigint[], to_delete boolean default false)
-returns void language plpgsql as $$
+create or replace function mq._complete(ids bigint[], deleting boolean, caller trunkline.caller)
+returns void language plpgsql security definer as $$
 declare
-    q trunkline.queue := mq._trunkline_queue();
-    -- array_agg over a dequeue that found nothing gives null.
-    ids bigint[] := coalesce(message_ids, '{}');
+    q trunkline.queue := mq._trunkline_queue(caller);
 begin
-    perform trunkline._remove_ids(q, ids, null, to_delete is not true);
-    if to_delete then
+    perform trunkline._remove_ids(q, ids, null, not deleting);
+    if deleting then
         perform trunkline._delete_archived(q, ids);
     end if;
 end $$;
 
-create or replace view mq.queue with (security_barrier) as
-select m.id, trunkline._body(m.body, m.body_jsonb) as message, m.sent_at as created_at,
-       case when m.leased_until > statement_timestamp() then 'processing' else 'new' end as status
-from trunkline.queue q
-join trunkline.message m on m.queue_id = q.id and m.track in (0, 1) and m.store = q.store
-where q.name = 'mq' and trunkline._require_reader(q.bell, 'mq')
-union all
-select a.id, trunkline._body(a.body, a.body_jsonb), a.sent_at, 'completed'
-from trunkline.queue q join trunkline.archive a on a.queue_id = q.id
-where q.name = 'mq' and trunkline._require_reader(q.bell, 'mq');
+-- Marks messages completed, or deletes them whatever their status. array_agg over a dequeue that
+-- found nothing gives null.
+create or replace function mq.mark_completed(message_ids bigint[], to_delete boolean default false)
+returns void language plpgsql as $$ begin
+    perform mq._complete(coalesce(message_ids, '{}'), to_delete is true, trunkline._caller());
+end $$;
+
+execute (select format($sql$
+    create or replace view mq.queue with (security_barrier) as
+    select m.id, trunkline._body(m.body, m.body_jsonb) as message, m.sent_at as created_at,
+           case when m.leased_until > statement_timestamp() then 'processing' else 'new' end as status
+    from (%s) m
+    union all
+    select a.id, trunkline._body(a.body, a.body_jsonb), a.sent_at, 'completed' from (%s) a
+$sql$, trunkline._view_query(q, false, by_name => true), trunkline._view_query(q, true, by_name => true))
+from trunkline.queue q where q.name = 'mq');
 grant select on mq.queue to public;

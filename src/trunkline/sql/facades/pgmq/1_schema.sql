@@ -1,4 +1,7 @@
 -- The PGMQ facade: PGMQ 1.13's names and shapes, translated to the engine.
+--
+-- Its public functions have PGMQ's exact signatures, and run as their caller. Each that needs the
+-- engine's internals calls a helper that runs as the owner, with proof of who is calling.
 
 if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespace
                where n.nspname = 'pgmq' and p.proname = '_trunkline_queue') then
@@ -8,7 +11,9 @@ if not exists (select from pg_proc p join pg_namespace n on n.oid = p.pronamespa
             'This database has a real PGMQ. Move its queues with `trunkline import-pgmq`, '
             'which installs the facade in its place.';
     end if;
-    create schema if not exists pgmq;
+    if to_regnamespace('pgmq') is null then
+        create schema pgmq;
+    end if;
 
     -- The engine's queues that were created through the facade, and so have views.
     create table pgmq._registry (
@@ -37,23 +42,23 @@ select q.name::varchar collate "default" as queue_name, r.is_partitioned,
        q.store = 1 as is_unlogged,
        q.created_at
 from pgmq._registry r join trunkline.queue q on q.id = r.queue_id
-where trunkline._may(q, 'any');
+where trunkline._reader_may(q, 'any');
 grant select on pgmq.meta to public;
 
--- Returns a queue's row, or raises the error that PGMQ's missing table would.
-create or replace function pgmq._trunkline_queue(queue_name text, need text) returns trunkline.queue
+-- Raises the error that PGMQ's missing table would.
+create or replace function pgmq._missing(queue_name text) returns trunkline.queue
 language plpgsql stable as $$
-declare
-    q trunkline.queue;
 begin
-    select * into q from trunkline.queue t where t.name = queue_name collate "C";
-    if found and trunkline._require(q, need) then
-        return q;
-    end if;
     raise undefined_table using
         message = format('relation "pgmq.q_%s" does not exist', pgmq._view_suffix(queue_name)),
         hint = 'Create the queue with pgmq.create(). Its name is case-sensitive.';
 end $$;
+
+create or replace function pgmq._trunkline_queue(queue_name text, need text, caller trunkline.caller)
+returns trunkline.queue language sql stable as $$
+    select coalesce(trunkline._queue(queue_name, need, caller, missing_ok => true),
+                    pgmq._missing(queue_name))
+$$;
 
 -- Returns a count or a number of seconds, or raises TL002.
 create or replace function pgmq._natural(argument text, given integer) returns integer
@@ -83,18 +88,13 @@ create or replace function pgmq._group_key(headers jsonb) returns text
 language sql immutable as $$
     select case when octet_length(headers ->> 'x-pgmq-group') not between 1 and 1024
                 then encode(
-                    sha256(decode(replace(headers ->> 'x-pgmq-group', '\', '\\'), 'escape')), 'hex')
+                    sha256(decode(replace(headers ->> 'x-pgmq-group', e'\\', e'\\\\'), 'escape')), 'hex')
                 else coalesce(headers ->> 'x-pgmq-group', '_default_fifo_group') end
 $$;
 
--- Returns messages in PGMQ's shape.
-create or replace function pgmq._records(q trunkline.queue, places tid[])
-returns table (
-    msg_id bigint, read_ct integer, enqueued_at timestamptz, last_read_at timestamptz,
-    vt timestamptz, message jsonb, headers jsonb
-) language sql stable as $$
-    select m.id, m.attempt, m.sent_at, trunkline._received_at(m.receipt),
-           coalesce(m.due, m.leased_until, m.sent_at), trunkline._body_jsonb(m.body, m.body_jsonb),
-           m.headers
-    from trunkline.message m where m.store = q.store and m.ctid = any(places)
+-- Returns a message in PGMQ's shape.
+create or replace function pgmq._record(e trunkline.entry) returns pgmq.message_record
+language sql stable as $$
+    select row(e.id, e.attempt, e.sent_at, trunkline._received_at(e.receipt), e.available_at,
+               trunkline._body_jsonb(e.body, e.body_jsonb), e.headers)::pgmq.message_record
 $$;

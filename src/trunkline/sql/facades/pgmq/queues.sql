@@ -35,44 +35,57 @@ end $$;
 
 -- Creates a queue with its views, unless it has them. An engine queue of that name is taken as it
 -- is. A new one has no limit on attempts.
-create or replace function pgmq._create(queue_name text, storage text, partitioned boolean)
-returns void language plpgsql as $$
+create or replace function pgmq._create(
+    queue_name text, storage text, partitioned boolean, caller trunkline.caller
+) returns void language plpgsql security definer as $$
 declare
     suffix text := pgmq._view_suffix(queue_name);
     holder text;
+    created trunkline.queue;
 begin
     perform pgmq.validate_queue_name(queue_name), pgmq.acquire_queue_lock(queue_name);
     select q.name into holder from pgmq._registry r, trunkline.queue q
     where r.view_suffix = suffix and q.id = r.queue_id;
     if holder = queue_name then
-        perform trunkline._queue(queue_name, 'any');
+        perform trunkline._queue(queue_name, 'any', caller, keeping => false);
         return;
     end if;
-    perform trunkline._require_owner();
+    perform trunkline._require_owner(caller);
     if holder is not null then
         raise duplicate_table using message = format(
             'queue %s would share its tables with queue %s', to_json(queue_name), to_json(holder));
     elsif not exists (select from trunkline.queue q where q.name = queue_name collate "C") then
-        perform trunkline.create_queue(queue_name, max_attempts => null, storage => storage);
+        perform trunkline.create_queue(
+            queue_name, max_attempts => null, storage => storage, caller => caller);
     end if;
-    insert into pgmq._registry values ((trunkline._queue(queue_name)).id, suffix, partitioned);
-    perform pgmq._create_views(trunkline._queue(queue_name), suffix);
+    created := trunkline._queue(queue_name, 'manage', caller);
+    insert into pgmq._registry values (created.id, suffix, partitioned);
+    perform pgmq._create_views(created, suffix);
+    -- The views and their triggers check the queue's own rights.
+    execute format('grant select, insert, update, delete on pgmq.%I, pgmq.%I to public',
+                   'q_' || suffix, 'a_' || suffix);
 end $$;
 
 create or replace function pgmq.create(queue_name text) returns void
-language plpgsql as $$ begin perform pgmq._create(queue_name, 'shared', false); end $$;
+language plpgsql as $$ begin
+    perform pgmq._create(queue_name, 'shared', false, trunkline._caller());
+end $$;
 
 create or replace function pgmq.create_non_partitioned(queue_name text) returns void
-language plpgsql as $$ begin perform pgmq._create(queue_name, 'shared', false); end $$;
+language plpgsql as $$ begin
+    perform pgmq._create(queue_name, 'shared', false, trunkline._caller());
+end $$;
 
 create or replace function pgmq.create_unlogged(queue_name text) returns void
-language plpgsql as $$ begin perform pgmq._create(queue_name, 'unlogged', false); end $$;
+language plpgsql as $$ begin
+    perform pgmq._create(queue_name, 'unlogged', false, trunkline._caller());
+end $$;
 
 -- Gives the archive a retention if that is a time. A number of messages is no retention here.
 create or replace function pgmq._retain(queue_name text, retention_interval text) returns void
 language plpgsql as $$
 begin
-    if retention_interval !~ '^\s*\d+\s*$' then
+    if retention_interval !~ e'^\\s*\\d+\\s*$' then
         perform trunkline.configure_queue(queue_name, retention => retention_interval::interval);
     end if;
 end $$;
@@ -86,7 +99,7 @@ begin
     if premake < 1 then
         raise exception 'premake must be at least 1, got %', premake;
     end if;
-    perform pgmq._create(queue_name, 'shared', true);
+    perform pgmq._create(queue_name, 'shared', true, trunkline._caller());
     perform pgmq._retain(m.queue_name, retention_interval)
     from pgmq.meta m where m.queue_name = create_partitioned.queue_name and m.is_partitioned;
 end $$;
@@ -128,7 +141,9 @@ end $$;
 create or replace function pgmq.purge_queue(queue_name text) returns bigint
 language plpgsql as $$
 begin
-    return trunkline.purge((pgmq._trunkline_queue(queue_name, 'consume')).name);
+    return trunkline.purge(queue_name);
+exception when sqlstate 'TL001' or sqlstate 'TL002' then
+    perform pgmq._missing(queue_name);
 end $$;
 
 create or replace function pgmq.list_queues() returns setof pgmq.queue_record
@@ -137,46 +152,33 @@ begin
     return query select * from pgmq.meta m order by m.created_at, m.queue_name;
 end $$;
 
+create or replace function pgmq._metrics(queue_name text, caller trunkline.caller)
+returns pgmq.metrics_result language plpgsql security definer as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'monitor', caller);
+    s record := trunkline._summary(q);
+begin
+    return row(
+        queue_name, s.live,
+        date_part('epoch', now() - least(s.newest, case when s.live > 0 then now() end))::integer,
+        date_part('epoch', now() - least(s.oldest, case when s.live > 0 then now() end))::integer,
+        s.last_id, now(), s.visible,
+        (select 0::bigint from pgmq._registry r where r.queue_id = q.id and r.is_partitioned));
+end $$;
+
 -- Past 10,000 messages the lengths are the engine's estimates.
 create or replace function pgmq.metrics(queue_name text) returns pgmq.metrics_result
-language plpgsql as $$
-declare
-    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'monitor');
-    hidden smallint := trunkline._hidden_store(q);
-    at timestamptz := clock_timestamp();
-    result pgmq.metrics_result := row(
-        queue_name, 0, null, null, trunkline._next_id(q) - 1, now(), 0,
-        (select 0 from pgmq._registry r where r.queue_id = q.id and r.is_partitioned));
-begin
-    select greatest(date_part('epoch', now() - max(e.newest)), max(0))::integer,
-           greatest(date_part('epoch', now() - min(e.oldest)), max(0))::integer
-    into result.newest_msg_age_sec, result.oldest_msg_age_sec
-    from trunkline._spans(q) t, lateral (
-        select (select m.sent_at from trunkline.message m
-                where m.queue_id = q.id and m.track = t.track and m.store = q.store
-                  and m.id between t.low and t.high
-                order by m.id limit 1) as oldest,
-               (select m.sent_at from trunkline.message m
-                where m.queue_id = q.id and m.track = t.track and m.store = q.store
-                  and m.id between t.low and t.high
-                order by m.id desc limit 1) as newest
-        offset 0) e
-    where e.oldest is not null;
+language plpgsql as $$ begin return pgmq._metrics(queue_name, trunkline._caller()); end $$;
 
-    if result.oldest_msg_age_sec is not null then
-        select sum(c.n), sum(c.n - c.delayed - c.leased)
-        into result.queue_length, result.queue_visible_length
-        from trunkline._spans(q) t,
-             trunkline._count_source(q, t.track, t.low, t.high, 10000, hidden, true, at) c;
-    end if;
-    return result;
+create or replace function pgmq._metrics_all(caller trunkline.caller)
+returns setof pgmq.metrics_result language plpgsql security definer as $$
+begin
+    return query select m.* from (
+        select q.name from pgmq._registry r join trunkline.queue q on q.id = r.queue_id
+        where trunkline._may(q, 'monitor', caller)
+        order by q.created_at, q.name collate "default" offset 0) l,
+        pgmq._metrics(l.name, caller) m;
 end $$;
 
 create or replace function pgmq.metrics_all() returns setof pgmq.metrics_result
-language plpgsql as $$
-begin
-    return query select m.* from (
-        select l.queue_name from pgmq.list_queues() l
-        where trunkline._may(trunkline._queue(l.queue_name, 'any'), 'monitor') offset 0) l,
-        pgmq.metrics(l.queue_name) m;
-end $$;
+language plpgsql as $$ begin return query select * from pgmq._metrics_all(trunkline._caller()); end $$;

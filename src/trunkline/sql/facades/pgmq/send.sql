@@ -11,20 +11,14 @@ language sql as $$
                 else trunkline._refuse('delay', 'a time', null)::text::timestamptz end
 $$;
 
-create or replace function pgmq._send(
+-- Sends one message to a queue that the caller may send to.
+create or replace function pgmq._put(
     q trunkline.queue, msg jsonb, headers jsonb, available_at timestamptz
-) returns bigint language plpgsql as $$
-declare
-    place record;
-begin
-    if available_at is null and not q.grouped then
-        return trunkline._insert_one(q, null, null, null, null, 0, null, headers, null, msg);
-    end if;
-    place := trunkline._place('0', available_at, 0, null, q.grouped);
-    return trunkline._insert_one(
-        q, place.sent_at, place.due, place.lane, null, 0,
-        case when q.grouped then pgmq._group_key(headers) end, headers, null, msg);
-end $$;
+) returns bigint language sql as $$
+    select trunkline._send_one(q, null, msg, trunkline._send_options(
+        headers, deliver_at => available_at,
+        keys => case when q.grouped then array[pgmq._group_key(headers)] end))
+$$;
 
 create or replace function pgmq._check_batch(msgs jsonb[], headers jsonb[]) returns void
 language plpgsql immutable as $$
@@ -37,11 +31,11 @@ begin
     end if;
 end $$;
 
-create or replace function pgmq._send_batch(
+-- The same for a batch.
+create or replace function pgmq._put_batch(
     q trunkline.queue, msgs jsonb[], headers jsonb[], available_at timestamptz
 ) returns bigint[] language plpgsql as $$
 declare
-    place record := trunkline._place('0', available_at, 0, null, q.grouped);
     keys text[];
 begin
     if (cardinality(msgs) > 0 and headers is null) is not true then
@@ -51,78 +45,110 @@ begin
         keys := array(
             select pgmq._group_key(u.headers) from unnest(msgs, headers) u (msg, headers));
     end if;
-    return trunkline._insert(q, place.sent_at, place.due, place.lane, null, 0, null, null, headers,
-                             keys, null, null, msgs);
+    return trunkline._send(array[q], null, msgs, trunkline._send_options(
+        deliver_at => available_at, keys => keys, headers_each => headers));
+end $$;
+
+create or replace function pgmq._send(
+    queue_name text, msg jsonb, headers jsonb, delay integer, caller trunkline.caller
+) returns bigint language plpgsql security definer as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'produce', caller);
+begin
+    return pgmq._put(q, msg, headers, pgmq._delay(delay));
+end $$;
+
+create or replace function pgmq._send(
+    queue_name text, msg jsonb, headers jsonb, delay timestamptz, caller trunkline.caller
+) returns bigint language plpgsql security definer as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'produce', caller);
+begin
+    return pgmq._put(q, msg, headers, pgmq._delay(delay));
+end $$;
+
+create or replace function pgmq._send_batch(
+    queue_name text, msgs jsonb[], headers jsonb[], delay integer, caller trunkline.caller
+) returns bigint[] language plpgsql security definer as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'produce', caller);
+begin
+    return pgmq._put_batch(q, msgs, headers, pgmq._delay(delay));
+end $$;
+
+create or replace function pgmq._send_batch(
+    queue_name text, msgs jsonb[], headers jsonb[], delay timestamptz, caller trunkline.caller
+) returns bigint[] language plpgsql security definer as $$
+declare
+    q trunkline.queue := pgmq._trunkline_queue(queue_name, 'produce', caller);
+begin
+    return pgmq._put_batch(q, msgs, headers, pgmq._delay(delay));
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, null, null);
+    return next pgmq._send(queue_name, msg, null, 0, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, null);
+    return next pgmq._send(queue_name, msg, headers, 0, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(
-        pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
+    return next pgmq._send(queue_name, msg, null, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(
-        pgmq._trunkline_queue(queue_name, 'produce'), msg, null, pgmq._delay(delay));
+    return next pgmq._send(queue_name, msg, null, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(
-        pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(queue_name, msg, headers, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send(queue_name text, msg jsonb, headers jsonb, delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return next pgmq._send(
-        pgmq._trunkline_queue(queue_name, 'produce'), msg, headers, pgmq._delay(delay));
+    return next pgmq._send(queue_name, msg, headers, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(
-        pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, null));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, null, 0, trunkline._caller()));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], headers jsonb[])
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(
-        pgmq._send_batch(pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, null));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, headers, 0, trunkline._caller()));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay integer)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(
-        pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, null, delay, trunkline._caller()));
 end $$;
 
 create or replace function pgmq.send_batch(queue_name text, msgs jsonb[], delay timestamptz)
 returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(
-        pgmq._trunkline_queue(queue_name, 'produce'), msgs, null, pgmq._delay(delay)));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, null, delay, trunkline._caller()));
 end $$;
 
 create or replace function pgmq.send_batch(
     queue_name text, msgs jsonb[], headers jsonb[], delay integer
 ) returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(
-        pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, headers, delay, trunkline._caller()));
 end $$;
 
 create or replace function pgmq.send_batch(
     queue_name text, msgs jsonb[], headers jsonb[], delay timestamptz
 ) returns setof bigint language plpgsql as $$ begin
-    return query select unnest(pgmq._send_batch(
-        pgmq._trunkline_queue(queue_name, 'produce'), msgs, headers, pgmq._delay(delay)));
+    return query
+    select unnest(pgmq._send_batch(queue_name, msgs, headers, delay, trunkline._caller()));
 end $$;

@@ -35,10 +35,10 @@ end $$;
 -- Returns a binding's regular expression, for a routing key as it is: with no dot put before it.
 create or replace function pgmq._regex(pattern text, regex text) returns text
 language sql immutable as $$
-    select case when regex is null then '^' || replace(pattern, '.', '\.') || '$'
-                when pattern ~ '^#(\.#)*$' then '^.*$'
+    select case when regex is null then '^' || replace(pattern, '.', e'\\.') || '$'
+                when pattern ~ e'^#(\\.#)*$' then '^.*$'
                 when pattern like '#.%' then regexp_replace(
-                    regex, '^\^(\(\?:\\\.\[\^\.\]\+\)\*)+\\\.', '^(?:[^.]+\\.)*')
+                    regex, e'^\\^(\\(\\?:\\\\\\.\\[\\^\\.\\]\\+\\)\\*)+\\\\\\.', e'^(?:[^.]+\\\\.)*')
                 else '^' || substr(regex, 4) end
 $$;
 
@@ -46,7 +46,7 @@ create or replace view pgmq.topic_bindings with (security_barrier) as
 select b.pattern collate "default" as pattern, q.name collate "default" as queue_name,
        b.created_at as bound_at, pgmq._regex(b.pattern, b.regex) collate "default" as compiled_regex
 from trunkline.binding b join trunkline.queue q on q.id = b.queue_id
-where trunkline._may(q, 'monitor');
+where trunkline._reader_may(q, 'monitor');
 grant select on pgmq.topic_bindings to public;
 
 create or replace function pgmq._require(argument text, given text) returns void
@@ -57,20 +57,24 @@ begin
     end if;
 end $$;
 
-create or replace function pgmq.bind_topic(pattern text, queue_name text) returns void
-language plpgsql as $$
+create or replace function pgmq._bind(pattern text, queue_name text, caller trunkline.caller)
+returns void language plpgsql security definer as $$
 begin
     perform pgmq.validate_topic_pattern(pattern), pgmq._require('queue_name', queue_name),
-            pgmq._registered(queue_name);
-    perform trunkline._bind(trunkline._queue(queue_name), pattern);
+            pgmq._require_registered(queue_name);
+    perform trunkline._bind(trunkline._queue(queue_name, 'manage', caller), pattern);
 end $$;
+
+create or replace function pgmq.bind_topic(pattern text, queue_name text) returns void
+language plpgsql as $$ begin perform pgmq._bind(pattern, queue_name, trunkline._caller()); end $$;
 
 create or replace function pgmq.unbind_topic(pattern text, queue_name text) returns boolean
 language plpgsql as $$
 begin
     perform pgmq._require('pattern', pattern), pgmq._require('queue_name', queue_name);
-    return exists (select from trunkline.queue q
-                   where q.name = queue_name collate "C" and trunkline.unbind(q.name, pattern));
+    return trunkline.unbind(queue_name, pattern);
+exception when sqlstate 'TL001' then
+    return false;
 end $$;
 
 create or replace function pgmq.list_topic_bindings()
@@ -79,15 +83,21 @@ language sql stable as $$
     select * from pgmq.topic_bindings b order by b.bound_at desc, b.pattern, b.queue_name
 $$;
 
-create or replace function pgmq.list_topic_bindings(queue_name text)
+create or replace function pgmq._bindings(of_queue text, caller trunkline.caller)
 returns table (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
-language sql stable as $$
-    select b.pattern collate "default", $1, b.created_at, pgmq._regex(b.pattern, b.regex)
+language plpgsql stable security definer as $$
+begin
+    return query
+    select b.pattern collate "default", of_queue, b.created_at, pgmq._regex(b.pattern, b.regex)
     from trunkline.binding b
     where b.queue_id = (select q.id from trunkline.queue q
-                        where q.name = $1 collate "C" and trunkline._may(q, 'monitor'))
-    order by 3 desc, 1
-$$;
+                        where q.name = of_queue collate "C" and trunkline._may(q, 'monitor', caller))
+    order by 3 desc, 1;
+end $$;
+
+create or replace function pgmq.list_topic_bindings(queue_name text)
+returns table (pattern text, queue_name text, bound_at timestamptz, compiled_regex text)
+language sql stable as $$ select * from pgmq._bindings($1, trunkline._caller()) $$;
 
 -- Returns the words of a routing key, or raises.
 create or replace function pgmq._words(routing_key text) returns text[]
@@ -96,8 +106,9 @@ language sql immutable as $$
                 then string_to_array(routing_key, '.') end
 $$;
 
-create or replace function pgmq.test_routing(routing_key text)
-returns table (pattern text, queue_name text, compiled_regex text) language plpgsql stable as $$
+create or replace function pgmq._routes(routing_key text, caller trunkline.caller)
+returns table (pattern text, queue_name text, compiled_regex text)
+language plpgsql stable security definer as $$
 declare
     words text[] := pgmq._words(routing_key);
 begin
@@ -107,13 +118,19 @@ begin
            pgmq._regex(b.pattern, b.regex) collate "default"
     from trunkline._routes(routing_key, words) b
     where exists (select from trunkline.queue q
-                  where q.id = b.queue_id and trunkline._may(q, 'monitor'))
+                  where q.id = b.queue_id and trunkline._may(q, 'monitor', caller))
     order by 1, 2;
 end $$;
 
-create or replace function pgmq.send_topic(
-    routing_key text, msg jsonb, headers jsonb, delay integer
-) returns integer language plpgsql as $$
+create or replace function pgmq.test_routing(routing_key text)
+returns table (pattern text, queue_name text, compiled_regex text) language plpgsql stable as $$
+begin
+    return query select * from pgmq._routes(routing_key, trunkline._caller());
+end $$;
+
+create or replace function pgmq._send_topic(
+    routing_key text, msg jsonb, headers jsonb, delay integer, caller trunkline.caller
+) returns integer language plpgsql security definer as $$
 declare
     words text[] := pgmq._words(routing_key);
     available_at timestamptz;
@@ -124,8 +141,14 @@ begin
         raise exception 'delay cannot be negative, got: %', delay;
     end if;
     available_at := pgmq._delay(delay);
-    return (select count(pgmq._send(q, msg, headers, available_at))
-            from trunkline._subscribers(routing_key, words) q);
+    return (select count(pgmq._put(q, msg, headers, available_at))
+            from unnest(trunkline._subscribers(routing_key, words, caller)) q);
+end $$;
+
+create or replace function pgmq.send_topic(
+    routing_key text, msg jsonb, headers jsonb, delay integer
+) returns integer language plpgsql as $$ begin
+    return pgmq._send_topic(routing_key, msg, headers, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_topic(routing_key text, msg jsonb) returns integer
@@ -136,48 +159,56 @@ returns integer language plpgsql as $$ begin
     return pgmq.send_topic(routing_key, msg, null, delay);
 end $$;
 
+-- The messages are delayed by `seconds` if `relative`, and else until `deliver_at`.
 create or replace function pgmq._send_batch_topic(
-    routing_key text, msgs jsonb[], headers jsonb[], available_at timestamptz
-) returns table (queue_name text, msg_id bigint) language plpgsql as $$
+    routing_key text, msgs jsonb[], headers jsonb[], relative boolean, seconds integer,
+    deliver_at timestamptz, caller trunkline.caller
+) returns table (queue_name text, msg_id bigint) language plpgsql security definer as $$
 declare
+    available_at timestamptz := case when relative then pgmq._delay(seconds)
+                                     else pgmq._delay(deliver_at) end;
     words text[] := pgmq._words(routing_key);
 begin
     perform pgmq._check_batch(msgs, headers);
     return query
-    select q.name collate "default", unnest(pgmq._send_batch(q, msgs, headers, available_at))
-    from trunkline._subscribers(routing_key, words) q;
+    select q.name collate "default", unnest(pgmq._put_batch(q, msgs, headers, available_at))
+    from unnest(trunkline._subscribers(routing_key, words, caller)) q;
 end $$;
 
 create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[])
 returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, null, null);
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, null, true, 0, null, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[], headers jsonb[])
 returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, headers, null);
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, headers, true, 0, null, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[], delay integer)
 returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, null, pgmq._delay(delay));
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, null, true, delay, null, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[], delay timestamptz)
 returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query select * from pgmq._send_batch_topic(routing_key, msgs, null, pgmq._delay(delay));
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, null, false, null, delay, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch_topic(
     routing_key text, msgs jsonb[], headers jsonb[], delay integer
 ) returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query
-    select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, headers, true, delay, null, trunkline._caller());
 end $$;
 
 create or replace function pgmq.send_batch_topic(
     routing_key text, msgs jsonb[], headers jsonb[], delay timestamptz
 ) returns table (queue_name text, msg_id bigint) language plpgsql as $$ begin
-    return query
-    select * from pgmq._send_batch_topic(routing_key, msgs, headers, pgmq._delay(delay));
+    return query select * from pgmq._send_batch_topic(
+        routing_key, msgs, headers, false, null, delay, trunkline._caller());
 end $$;

@@ -2,8 +2,9 @@
 
 -- Starts a task from {destination, rate}, and returns its id. The caller must be able to send to
 -- every queue that it may reach.
-create or replace function trunkline._sqs_start_move(q trunkline.queue, request jsonb) returns json
-language plpgsql as $$
+create or replace function trunkline._sqs_start_move(
+    q trunkline.queue, request jsonb, caller trunkline.caller
+) returns json language plpgsql as $$
 declare
     target_name text := request ->> 'destination';
     per_second integer := request ->> 'rate';
@@ -20,7 +21,7 @@ begin
     end if;
     for target in
         select t.* from unnest(case when target_name is null then sources else array[target_name] end) n,
-                        trunkline._queue(n, 'produce') t
+                        trunkline._queue(n, 'produce', caller) t
     loop
         if target.id = q.id or trunkline._sqs_is_fifo(target) <> trunkline._sqs_is_fifo(q) then
             perform trunkline._sqs_refuse(
@@ -30,8 +31,9 @@ begin
     end loop;
 
     insert into trunkline.sqs_move as t (source_id, destination, targets, started_by, rate, to_move)
-    select q.id, target_name, target_ids, trunkline._caller(), per_second, s.ready + s.blocked
-    from trunkline.stats(q.name, exact => true) s
+    select q.id, target_name, target_ids, pg_get_userbyid(trunkline._role(caller)), per_second,
+           s.ready + s.blocked
+    from trunkline.stats(q.name, exact => true, caller => caller) s
     on conflict do nothing returning t.id into task;
     if task is null then
         perform trunkline._sqs_refuse('InvalidParameterValue', 'This queue already has a task running.');
@@ -68,56 +70,49 @@ $$;
 create or replace function trunkline._sqs_may_move(task trunkline.sqs_move) returns boolean
 language sql stable as $$
     select coalesce(bool_and(has_sequence_privilege(
-        r.oid, t.bell, case when t.id = task.source_id then 'update' else 'usage' end)), false)
+        r.oid, t.wakeup, case when t.id = task.source_id then 'update' else 'usage' end)), false)
     from pg_roles r, trunkline.queue t
     where r.rolname = task.started_by and t.id = any(task.targets || task.source_id)
 $$;
 
--- Returns locked messages, by id. It stands apart so that Citus can run it on the queue's shard.
-create or replace function trunkline._sqs_held(q trunkline.queue, places tid[]) returns table (
-    place tid, id bigint, receipt bigint, key text, priority smallint, headers jsonb, body json
-) language sql as $$
-    select m.ctid, m.id, m.receipt, m.key, m.priority, m.headers, trunkline._body(m.body, m.body_jsonb)
-    from trunkline.message m where m.store = q.store and m.ctid = any(places) order by m.id
-$$;
-
 -- Moves a locked task's next messages, and returns the task as it then is. A message with nowhere to
--- go stays, and fails the task.
+-- go stays, and fails the task. The rights of its starter have been checked, so it acts as the owner.
 create or replace function trunkline._sqs_move(task trunkline.sqs_move) returns trunkline.sqs_move
 language plpgsql as $$
 declare
     q trunkline.queue := (select t from trunkline.queue t where t.id = task.source_id);
     wanted integer := least(coalesce(task.rate, 500), task.to_move - task.moved);
-    claim record := trunkline._claim(
-        q, wanted, interval '1 minute', 'sqs', greatest(wanted, 1), false, null, null,
-        max_bytes => 64 * 1024 * 1024);
-    m record;
+    m trunkline.entry;
     target trunkline.queue;
-    moved tid[] := '{}';
+    moved bigint[] := '{}';
 begin
-    for m in select * from trunkline._sqs_held(q, claim.places) loop
+    for m in
+        select * from trunkline._claim(q, trunkline._claim_options(
+            wanted, '1 minute', 'sqs', 64 * 1024 * 1024, greatest(wanted, 1))) e
+        order by e.id
+    loop
         select * into target from trunkline.queue t
         where t.name = coalesce(task.destination, m.headers #>> '{dead_letter,queue}') collate "C"
           and t.id = any(task.targets);
         if found then
-            perform trunkline._send_batch(
-                target, array[m.body], nullif(m.headers - 'dead_letter', '{}'),
-                null, interval '0', null, case when m.key is not null then array[m.key] end, null,
-                m.priority, trunkline._sqs_ttl(trunkline._sqs_settings(target)));
-            moved := moved || m.place;
+            perform trunkline._send(
+                array[target], array[trunkline._body(m.body, m.body_jsonb)], null, trunkline._send_options(
+                    nullif(m.headers - 'dead_letter', '{}'), priority => m.priority, keys => array[m.key],
+                    ttl => trunkline._sqs_ttl(trunkline._sqs_settings(target))));
+            moved := moved || m.id;
         else
             task.failure := case when task.destination is null then 'CouldNotDetermineMessageSource'
                                  else 'AWS.SimpleQueueService.NonExistentQueue' end;
-            perform trunkline._give_back(q, array[m.id], array[m.receipt], '{release}', null, null)
-            where claim.leased;
+            perform trunkline.release(q.name, m.id, m.receipt);
         end if;
     end loop;
-    task.moved := task.moved + cardinality(trunkline._remove(q, moved, false));
+    task.moved := task.moved + cardinality(trunkline._remove_ids(q, moved, null, false));
     task.status := case
         when task.failure is not null then 'FAILED'
         when task.moved >= task.to_move then 'COMPLETED'
-        -- A null `leased` means that the queue is paused or at a limit, and not that it is empty.
-        when moved = '{}' and claim.leased is not null then 'COMPLETED'
+        -- A queue that is paused, at a limit or cut short gives nothing either, though it is not empty.
+        when moved = '{}' and not trunkline.cut_short(q.name)
+             and (select s.ready = 0 from trunkline.stats(q.name) s) then 'COMPLETED'
         else 'RUNNING' end;
     task.next_step := clock_timestamp() + (task.rate is not null or moved = '{}')::integer * interval '1 second';
     return task;

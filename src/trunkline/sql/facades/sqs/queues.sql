@@ -24,22 +24,24 @@ language sql stable as $$
 $$;
 
 -- Returns all attributes, with the counts if they are wanted and the caller may monitor.
-create or replace function trunkline._sqs_describe(q trunkline.queue, counting boolean) returns json
-language sql as $$
+create or replace function trunkline._sqs_describe(
+    q trunkline.queue, counting boolean, caller trunkline.caller
+) returns json language sql as $$
     select (trunkline._sqs_attributes(q) || jsonb_build_object(
         'CreatedTimestamp', trunkline._sqs_milliseconds(q.created_at) / 1000,
         'LastModifiedTimestamp', trunkline._sqs_milliseconds(coalesce(
             (select s.modified_at from trunkline.sqs_queue s where s.queue_id = q.id), q.created_at)) / 1000
-    ) || case when counting and trunkline._may(q, 'monitor') then (
+    ) || case when counting and trunkline._may(q, 'monitor', caller) then (
         select jsonb_build_object('ApproximateNumberOfMessages', s.ready + s.blocked,
                                   'ApproximateNumberOfMessagesNotVisible', s.leased,
                                   'ApproximateNumberOfMessagesDelayed', s.delayed)
-        from trunkline.stats(q.name) s) else '{}' end)::json
+        from trunkline.stats(q.name, caller => caller) s) else '{}' end)::json
 $$;
 
 -- Sets or, given null, removes a redrive policy, and with it the limit on attempts.
-create or replace function trunkline._sqs_set_redrive(q trunkline.queue, policy jsonb) returns void
-language plpgsql as $$
+create or replace function trunkline._sqs_set_redrive(
+    q trunkline.queue, policy jsonb, caller trunkline.caller
+) returns void language plpgsql as $$
 declare
     target trunkline.queue;
     allowed jsonb;
@@ -57,12 +59,13 @@ begin
         where r.reason is not null;
     end if;
     perform trunkline.configure_queue(
-        q.name, dead_letter_queue => target.name, max_attempts => (policy ->> 'count')::integer);
+        q.name, dead_letter_queue => target.name, max_attempts => (policy ->> 'count')::integer, caller => caller);
 end $$;
 
 -- Sets the attributes given.
-create or replace function trunkline._sqs_configure(q trunkline.queue, given jsonb) returns void
-language plpgsql as $$
+create or replace function trunkline._sqs_configure(
+    q trunkline.queue, given jsonb, caller trunkline.caller
+) returns void language plpgsql as $$
 declare
     settings jsonb;
 begin
@@ -77,10 +80,10 @@ begin
     end if;
     if given ? 'VisibilityTimeout' then
         perform trunkline.configure_queue(
-            q.name, lease => make_interval(secs => (given -> 'VisibilityTimeout')::integer));
+            q.name, lease => make_interval(secs => (given -> 'VisibilityTimeout')::integer), caller => caller);
     end if;
     if given ? 'RedrivePolicy' then
-        perform trunkline._sqs_set_redrive(q, given -> 'RedrivePolicy');
+        perform trunkline._sqs_set_redrive(q, given -> 'RedrivePolicy', caller);
     end if;
 end $$;
 
@@ -99,15 +102,16 @@ begin
 end $$;
 
 -- Creates a queue from {attributes, tags}. One that exists must have those attributes already.
-create or replace function trunkline._sqs_create(queue text, request jsonb) returns json
-language plpgsql as $$
+create or replace function trunkline._sqs_create(
+    queue text, request jsonb, caller trunkline.caller
+) returns json language plpgsql as $$
 declare
-    created boolean := trunkline.create_queue(queue);
-    q trunkline.queue := trunkline._queue(queue, 'any');
+    created boolean := trunkline.create_queue(queue, caller => caller);
+    q trunkline.queue := trunkline._queue(queue, 'any', caller);
 begin
     if created then
-        perform trunkline.configure_queue(queue, max_attempts => null);
-        perform trunkline._sqs_configure(q, request -> 'attributes') where request -> 'attributes' <> '{}';
+        perform trunkline.configure_queue(queue, max_attempts => null, caller => caller);
+        perform trunkline._sqs_configure(q, request -> 'attributes', caller) where request -> 'attributes' <> '{}';
         perform trunkline._sqs_tag(q, request -> 'tags') where request -> 'tags' <> '{}';
     else
         perform trunkline._sqs_refuse('QueueNameExists', format(
@@ -120,11 +124,12 @@ end $$;
 
 -- Returns a page of names, from {prefix, after, count}: of all the queues that the caller has rights
 -- on, or of those among them whose dead letters go to `target`.
-create or replace function trunkline._sqs_list(target integer, request jsonb) returns json
-language sql stable as $$
+create or replace function trunkline._sqs_list(
+    target integer, request jsonb, caller trunkline.caller
+) returns json language sql stable as $$
     select to_json(array(
         select t.name from trunkline.queue t
         where t.name > (request ->> 'after') collate "C" and starts_with(t.name, request ->> 'prefix')
-          and (target is null or t.dead_letter_queue_id = target) and trunkline._may(t, 'any')
+          and (target is null or t.dead_letter_queue_id = target) and trunkline._may(t, 'any', caller)
         order by t.name limit (request -> 'count')::integer))
 $$;

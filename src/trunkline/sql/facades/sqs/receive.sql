@@ -31,29 +31,28 @@ $$;
 -- Receives from a FIFO queue under the name of an attempt. If an earlier receive had that name, and its
 -- leases are all as it left them, it renews and returns those. Waits for a rival with the same name.
 create or replace function trunkline._sqs_receive_once(
-    q trunkline.queue, wanted integer, lease interval, attempt_name text
-) returns setof trunkline.delivery language plpgsql as $$
+    q trunkline.queue, o trunkline.claim_options, attempt_name text, caller trunkline.caller
+) returns setof trunkline.entry language plpgsql as $$
 declare
     earlier trunkline.sqs_attempt;
-    taken trunkline.delivery[];
+    taken trunkline.entry[];
     repeating boolean := false;
 begin
     perform trunkline._sqs_lock_attempt(q, attempt_name);
     delete from trunkline.sqs_attempt a where a.queue_id = q.id and a.name = attempt_name collate "C"
     returning * into earlier;
     if earlier.until > clock_timestamp() and cardinality(earlier.ids) = (
-        select count(*) from unnest(earlier.ids, earlier.receipts) u (id, receipt), trunkline._message(q, u.id) m
+        select count(*) from unnest(earlier.ids, earlier.receipts) u (id, receipt), trunkline._get(q, u.id) m
         where m.receipt = u.receipt and m.leased_until between clock_timestamp() and earlier.leased_until
     ) then
         repeating := true;
-        earlier.ids := array(select trunkline.extend_batch(q.name, earlier.ids, earlier.receipts, lease));
-        taken := array(
-            select (m.id, m.receipt, m.attempt, trunkline._body(m.body, m.body_jsonb), m.headers, m.key,
-                    m.priority, m.sent_at, m.leased_until, 0)::trunkline.delivery
-            from unnest(earlier.ids) u (id), trunkline._message(q, u.id) m order by m.priority desc, m.id);
+        earlier.ids := array(
+            select trunkline.extend_batch(q.name, earlier.ids, earlier.receipts, o.lease, caller => caller));
+        taken := array(select m from unnest(earlier.ids) u (id), trunkline._get(q, u.id) m
+                       order by m.priority desc, m.id);
     else
         earlier.until := clock_timestamp() + interval '5 minutes';
-        taken := array(select r from trunkline.receive(q.name, wanted, lease, wanted, consumer => 'sqs') r);
+        taken := array(select e from trunkline._claim(q, o) e);
     end if;
     insert into trunkline.sqs_attempt
     select q.id, attempt_name, earlier.until, array_agg(t.id), array_agg(t.receipt), max(t.leased_until),
@@ -64,35 +63,35 @@ end $$;
 
 -- Receives by {count, timeout, attempt, max_bytes}. Returns the id prefix, the messages, the queue's
 -- wait time and the size of the messages.
-create or replace function trunkline._sqs_receive(q trunkline.queue, request jsonb) returns json
-language plpgsql as $$
+create or replace function trunkline._sqs_receive(
+    q trunkline.queue, request jsonb, caller trunkline.caller
+) returns json language plpgsql as $$
 declare
     wanted integer := request -> 'count';
-    lease interval := coalesce((request ->> 'timeout')::integer * interval '1 second', q.lease);
+    o trunkline.claim_options := trunkline._claim_options(
+        wanted, coalesce((request ->> 'timeout')::integer * interval '1 second', q.lease), 'sqs',
+        (request -> 'max_bytes')::integer, case when trunkline._sqs_is_fifo(q) then wanted else 1 end);
     attempt_name text := left(request ->> 'attempt', 128);
     seal_key bytea := trunkline._sqs_key(q);
     messages json;
     size bigint;
 begin
+    if (wanted between 1 and 10000 and o.lease >= interval '0') is not true then
+        perform trunkline._refuse('request', 'for 1 to 10000 messages and no negative time', request::text);
+    end if;
     select json_agg(m), sum(octet_length(m.body) + coalesce(octet_length(m.headers), 0))
     into messages, size from (
         select r.id, r.receipt, trunkline._sqs_seal(seal_key, r.id, r.receipt) as seal, r.attempt,
-               r.body::text, r.headers::text, r.key, trunkline._sqs_milliseconds(r.sent_at) as sent,
-               -- The statement's snapshot has the message as it was before this delivery.
-               coalesce(case when r.attempt > 1 then (
-                   select coalesce(e.first_receipt, e.receipt) from trunkline._message(q, r.id) e
-               ) end, r.receipt) / 1000 as first_received,
+               trunkline._body(r.body, r.body_jsonb)::text as body, r.headers::text, r.key,
+               trunkline._sqs_milliseconds(r.sent_at) as sent, r.first_receipt / 1000 as first_received,
                case when r.headers ? 'dead_letter' then (
                    select trunkline._sqs_id_prefix(t) from trunkline.queue t
                    where t.name = (r.headers #>> '{dead_letter,queue}') collate "C"
                      and t.dead_letter_queue_id = q.id
                ) end as origin
-        from (select * from trunkline.receive(
-                  q.name, wanted, lease, case when trunkline._sqs_is_fifo(q) then wanted else 1 end,
-                  consumer => 'sqs', max_bytes => (request -> 'max_bytes')::integer)
-              where attempt_name is null
+        from (select * from trunkline._claim(q, o) where attempt_name is null
               union all
-              select * from trunkline._sqs_receive_once(q, wanted, lease, attempt_name)
+              select * from trunkline._sqs_receive_once(q, o, attempt_name, caller)
               where attempt_name is not null) r) m;
     return json_build_array(
         trunkline._sqs_id_prefix(q), coalesce(messages, '[]'),
@@ -101,8 +100,9 @@ end $$;
 
 -- Acks the messages of genuine handles, and returns each other entry's fault by its position. As in
 -- SQS, a stale handle is no fault.
-create or replace function trunkline._sqs_delete(q trunkline.queue, entries jsonb) returns json
-language plpgsql as $$
+create or replace function trunkline._sqs_delete(
+    q trunkline.queue, entries jsonb, caller trunkline.caller
+) returns json language plpgsql as $$
 declare
     seal_key bytea := trunkline._sqs_key(q);
     ids bigint[];
@@ -114,15 +114,16 @@ begin
     into ids, receipts, faults
     from (select * from trunkline._sqs_handles(seal_key, entries) e order by e.id) h;
     if ids is not null then
-        perform trunkline._ack(q, ids, receipts, q.archive);
+        perform trunkline.ack_batch(q.name, ids, receipts, caller => caller);
     end if;
     return faults;
 end $$;
 
 -- Makes each lease end after its entry's timeout, and returns the faults likewise. Locks by id, so
 -- only neighbours with one timeout share a call.
-create or replace function trunkline._sqs_change(q trunkline.queue, entries jsonb) returns json
-language plpgsql as $$
+create or replace function trunkline._sqs_change(
+    q trunkline.queue, entries jsonb, caller trunkline.caller
+) returns json language plpgsql as $$
 declare
     seal_key bytea := trunkline._sqs_key(q);
     at timestamptz := clock_timestamp();
@@ -137,7 +138,7 @@ begin
     for entry in
         select h.*, m.leased_until, lead(h.timeout) over (order by h.id, h.n) as next_timeout
         from trunkline._sqs_handles(seal_key, entries) h
-        left join lateral trunkline._message(q, h.id) m on m.receipt = h.receipt
+        left join lateral trunkline._get(q, h.id) m on m.receipt = h.receipt
         order by h.id, h.n
     loop
         fault := case
@@ -154,7 +155,7 @@ begin
         end if;
         continue when ids is null or entry.next_timeout = entry.timeout;
 
-        extended := array(select trunkline.extend_batch(q.name, ids, receipts, entry.timeout));
+        extended := array(select trunkline.extend_batch(q.name, ids, receipts, entry.timeout, caller => caller));
         for i in 1..cardinality(ids) loop
             if ids[i] <> all(extended) then
                 faults := faults || jsonb_build_object(positions[i], 'not in flight');
@@ -169,8 +170,9 @@ end $$;
 
 -- Gives back messages, and their attempts, that were received for a client who has hung up, from
 -- {attempt, held}. Those that two requests got under one attempt's name stay, for the other.
-create or replace function trunkline._sqs_release(q trunkline.queue, request jsonb) returns void
-language plpgsql as $$
+create or replace function trunkline._sqs_release(
+    q trunkline.queue, request jsonb, caller trunkline.caller
+) returns void language plpgsql as $$
 declare
     attempt_name text := request ->> 'attempt';
 begin
@@ -181,18 +183,23 @@ begin
             return;
         end if;
     end if;
-    perform trunkline.release(q.name, e.id, e.receipt)
-    from jsonb_to_recordset(request -> 'held') e (id bigint, receipt bigint);
+    perform trunkline.release_batch(q.name, h.ids, h.receipts, caller => caller)
+    from (select array_agg(e.id), array_agg(e.receipt)
+          from jsonb_to_recordset(request -> 'held') e (id bigint, receipt bigint)) h (ids, receipts)
+    where h.ids is not null;
 end $$;
 
 -- As prepare_wait, in seconds by name. A queue that is gone or closed is ready at once, so that
--- those who wait for it find out.
-create or replace function trunkline._sqs_wait(names jsonb) returns json
-language sql as $$
+-- those who wait for it find out. One whose last receive was cut short has -1.
+create or replace function trunkline._sqs_wait(
+    names jsonb, caller trunkline.caller
+) returns json language sql as $$
     select json_object_agg(n.name, case
         when exists (select from trunkline.queue t
-                     where t.name = n.name collate "C" and trunkline._may(t, 'consume'))
-        then (select date_part('epoch', w.ready_in) from trunkline.prepare_wait(array[n.name]) w)
+                     where t.name = n.name collate "C" and trunkline._may(t, 'consume', caller))
+        then (select case when trunkline.cut_short(n.name, caller) then -1
+                          else date_part('epoch', w.ready_in) end
+              from trunkline.prepare_wait(array[n.name], caller => caller) w)
         else 0 end)
     from jsonb_array_elements_text(names) n (name)
 $$;

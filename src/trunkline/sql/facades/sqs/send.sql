@@ -12,25 +12,6 @@ language sql immutable as $$
     select make_interval(secs => (settings -> 'MessageRetentionPeriod')::integer)
 $$;
 
--- As _send_batch, but each dedupe key is taken for five minutes from now, whatever becomes of its
--- message. So the messages themselves carry no dedupe key.
-create or replace function trunkline._sqs_send_once(
-    q trunkline.queue, bodies json[], headers jsonb[], delay interval, keys text[], dedupes text[],
-    ttl interval
-) returns bigint[] language plpgsql as $$
-declare
-    place record := trunkline._place(delay, null, 0, ttl, true);
-    ids bigint[];
-    drawn bigint[];
-begin
-    q.dedupe_window := interval '5 minutes';
-    select * into ids, drawn from trunkline._deduplicate(q, dedupes, place.sent_at);
-    perform trunkline._insert(q, place.sent_at, place.due, place.lane, place.expires_at, 0, bodies,
-                              null, headers, keys, null, drawn);
-    perform trunkline._free_dedupes(q, drawn, dedupes);
-    return ids;
-end $$;
-
 -- Sends bodies, each with an entry {size, delay, headers, key, dedupe, digest}. Returns the id prefix,
 -- and a list of [positions, fault, ids] that covers every entry.
 create or replace function trunkline._sqs_send(q trunkline.queue, entries jsonb, bodies json[])
@@ -70,11 +51,10 @@ begin
                 part.headers := null;
             end if;
             perform trunkline._check_batch(part.bodies, null, part.headers, part.keys, part.dedupes);
-            ids := case when fifo
-                then trunkline._sqs_send_once(q, part.bodies, part.headers, part.delay, part.keys,
-                                              part.dedupes, trunkline._sqs_ttl(settings))
-                else trunkline._send_batch(q, part.bodies, null, part.headers, part.delay, null, null,
-                                           null, 0, trunkline._sqs_ttl(settings)) end;
+            -- A deduplication id counts for five minutes, whatever becomes of its message.
+            ids := trunkline._send(array[q], part.bodies, null, trunkline._send_options(
+                headers_each => part.headers, delay => part.delay, ttl => trunkline._sqs_ttl(settings),
+                keys => part.keys, dedupes => part.dedupes, dedupe_for => '5 minutes'));
         end if;
         results := results || json_build_array(part.positions, part.fault, ids);
     end loop;

@@ -1,4 +1,4 @@
-"""Whatever the floor passes must still be delivered."""
+"""Whatever the watermark passes must still be delivered."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -19,16 +19,18 @@ def clock(sql):
 
 
 def traffic(sql, clock, queue="q"):
-    """Pass enough ids and time that the next receive raises the floor, but does not sweep."""
+    """Pass enough ids and time that the next receive raises the watermark."""
     sql.client.cancel_batch(queue, sql.client.send_batch(queue, [0] * 450))
     clock.advance(20)
 
 
-def floor(sql):
-    return sql.value("select express_from from trunkline.floor order by serial desc limit 1")
+def watermark(sql):
+    return sql.value(
+        "select from_id from trunkline.watermark where scan = 'claim' order by serial desc limit 1"
+    )
 
 
-def raise_floor(sql, clock, queue="q", times=3):
+def raise_watermark(sql, clock, queue="q", times=3):
     for _ in range(times):
         traffic(sql, clock, queue)
         assert sql.client.receive(queue) == []
@@ -43,34 +45,34 @@ def drain(sql, queue="q"):
 
 @lanes
 @pytest.mark.parametrize("rises_before", [0, 1])
-def test_a_late_commit_is_delivered_from_below_the_floor(
+def test_a_late_commit_is_delivered_from_below_the_watermark(
     sql, connect, clock, options, rises_before
 ):
-    raise_floor(sql, clock, times=rises_before)
+    raise_watermark(sql, clock, times=rises_before)
     sender = connect().begin()
     late = sender.client.send("q", 1, **options)
-    raise_floor(sql, clock)
-    assert floor(sql) > late
+    raise_watermark(sql, clock)
+    assert watermark(sql) > late
     sender.commit()
     assert ids(sql.client.receive("q")) == [late]
 
 
 @lanes
-def test_a_send_in_a_savepoint_is_delivered_from_below_the_floor(sql, connect, clock, options):
+def test_a_send_in_a_savepoint_is_delivered_from_below_the_watermark(sql, connect, clock, options):
     sender = connect().begin()
     sender.run("savepoint s")
     late = sender.client.send("q", 1, **options)
     sender.run("release s")
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     sender.commit()
     assert drain(sql) == [late]
 
 
 @lanes
-def test_a_sender_receives_its_own_message_from_below_the_floor(sql, connect, clock, options):
+def test_a_sender_receives_its_own_message_from_below_the_watermark(sql, connect, clock, options):
     sender = connect().begin()
     own = sender.client.send("q", 1, **options)
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     assert ids(sender.client.receive("q")) == [own]
 
 
@@ -79,11 +81,11 @@ def test_late_commits_are_delivered_in_whatever_order_they_come(sql, connect, cl
     for _ in range(4):
         sender = connect().begin()
         senders.append((sender, sender.client.send("q", 1)))
-        raise_floor(sql, clock, times=1)
+        raise_watermark(sql, clock, times=1)
     for sender, late in (senders[n] for n in (2, 0, 3, 1)):
         sender.commit()
         assert drain(sql) == [late]
-        raise_floor(sql, clock)
+        raise_watermark(sql, clock)
 
 
 @lanes
@@ -95,7 +97,7 @@ def test_what_an_open_receiver_lets_go_is_delivered(sql, connect, clock, options
     if undo != "rollback":
         receiver.run("savepoint s")
     assert ids(getattr(receiver.client, take)("q")) == [sent]
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     receiver.run(undo)
     [message] = sql.client.receive("q")
     assert (message.id, message.attempt) == (sent, 1)
@@ -103,52 +105,54 @@ def test_what_an_open_receiver_lets_go_is_delivered(sql, connect, clock, options
 
 @lanes
 @pytest.mark.parametrize("commit_late", [False, True])
-def test_a_lease_lapses_below_the_floor(sql, connect, clock, options, commit_late):
+def test_a_lease_lapses_below_the_watermark(sql, connect, clock, options, commit_late):
     sent = sql.client.send("q", 1, **options)
     receiver = connect().begin()
     receiver.client.receive("q", lease=5)
     if commit_late:
-        raise_floor(sql, clock)
+        raise_watermark(sql, clock)
     receiver.commit()
-    raise_floor(sql, clock)
-    assert floor(sql) > sent
+    raise_watermark(sql, clock)
+    assert watermark(sql) > sent
     clock.advance(5 * SECOND)
     [message] = sql.client.receive("q")
     assert (message.id, message.attempt) == (sent, 2)
 
 
-def test_leases_below_the_floor_lapse_each_at_its_own_time(sql, clock):
+def test_leases_below_the_watermark_lapse_each_at_its_own_time(sql, clock):
     leased = {}
     for seconds in (30, 10, 40, 20):
         sql.client.send_batch("q", [1, 2, 3])
         first, *rest = sql.client.receive("q", 3, lease=seconds)
-        raise_floor(sql, clock, times=1)
+        raise_watermark(sql, clock, times=1)
         sql.client.ack(first)
         leased[seconds] = ids(rest)
     for seconds in sorted(leased):
-        raise_floor(sql, clock)
+        raise_watermark(sql, clock)
         clock.advance(10 * SECOND)
         assert drain(sql) == leased[seconds]
 
 
 @pytest.mark.parametrize("settle", ["ack", "retry", "extend", "reject"])
-def test_a_lease_lapses_below_the_floor_after_its_settling_rolls_back(sql, connect, clock, settle):
+def test_a_lease_lapses_below_the_watermark_after_its_settling_rolls_back(
+    sql, connect, clock, settle
+):
     sent = sql.client.send("q", 1)
     [message] = sql.client.receive("q", lease=5)
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     holder = connect().begin()
     getattr(holder.client, settle)(message)
     clock.advance(20)
     holder.client.receive("q")
     clock.advance(5 * SECOND)
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     holder.rollback()
     assert drain(sql) == [sent]
 
 
 @lanes
-def test_a_floor_that_commits_late_hides_nothing(sql, connect, clock, options):
-    raise_floor(sql, clock)
+def test_a_watermark_that_commits_late_hides_nothing(sql, connect, clock, options):
+    raise_watermark(sql, clock)
     sender, raiser = connect().begin(), connect().begin()
     late = sender.client.send("q", 1, **options)
     traffic(sql, clock)
@@ -162,7 +166,7 @@ def test_a_floor_that_commits_late_hides_nothing(sql, connect, clock, options):
 @lanes
 @pytest.mark.parametrize("isolation", ["repeatable read", "serializable"])
 def test_a_receiver_with_an_old_snapshot_hides_nothing(sql, connect, clock, options, isolation):
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     old = connect().begin(isolation)
     old.run("select 1")
     unseen = sql.client.send("q", 1, **options)
@@ -172,27 +176,27 @@ def test_a_receiver_with_an_old_snapshot_hides_nothing(sql, connect, clock, opti
     assert drain(sql) == [unseen]
 
 
-def test_a_rising_floor_does_not_fail_a_receiver_with_an_old_snapshot(sql, connect, clock):
-    raise_floor(sql, clock)
+def test_a_rising_watermark_does_not_fail_a_receiver_with_an_old_snapshot(sql, connect, clock):
+    raise_watermark(sql, clock)
     old = connect().begin("repeatable read")
     old.run("select 1")
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     assert old.client.receive("q") == []
 
 
 @lanes
 @pytest.mark.parametrize("role", ["sender", "receiver"])
-def test_a_prepared_transaction_may_end_below_the_floor(sql, connect, clock, options, role):
+def test_a_prepared_transaction_may_end_below_the_watermark(sql, connect, clock, options, role):
     other = connect().begin()
     other.run("set local trunkline.notify = off")
     sent = (other if role == "sender" else sql).client.send("q", 1, **options)
     if role == "receiver":
         assert ids(other.client.receive("q")) == [sent]
-    other.run("prepare transaction 'below the floor'")
+    other.run("prepare transaction 'below the watermark'")
     try:
-        raise_floor(sql, clock)
+        raise_watermark(sql, clock)
     finally:
-        sql.run(f"{'commit' if role == 'sender' else 'rollback'} prepared 'below the floor'")
+        sql.run(f"{'commit' if role == 'sender' else 'rollback'} prepared 'below the watermark'")
     assert drain(sql) == [sent]
 
 
@@ -200,43 +204,42 @@ def test_a_prepared_transaction_may_end_below_the_floor(sql, connect, clock, opt
 @pytest.mark.parametrize(
     "change",
     [
-        "delete from trunkline.floor",
+        "delete from trunkline.watermark; delete from trunkline.lease_range",
         # After a restore, the transaction ids that a row lists mean nothing.
-        "update trunkline.floor set server_start = server_start - interval '1 day', "
-        "open_xids = null, open_ids = null, open_dues = null",
+        "update trunkline.watermark set server_start = server_start - interval '1 day', "
+        "open_xids = array(select '4000000000'::xid8 from unnest(open_xids))",
     ],
     ids=["deleted", "restored"],
 )
-def test_the_floor_is_only_a_cache(sql, connect, clock, options, change):
+def test_the_watermark_is_only_a_cache(sql, connect, clock, options, change):
     leased = sql.client.send("q", 1)
     sql.client.receive("q", lease=5)
     sender = connect().begin()
     late = sender.client.send("q", 2, **options)
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     sender.commit()
     sql.run(change)
-    sql.run("delete from trunkline.lease_watch")
     assert drain(sql) == [late]
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     clock.advance(5 * SECOND)
     assert drain(sql) == [leased]
 
 
 @lanes
 def test_a_send_after_the_clock_is_set_back_is_delivered(sql, clock, options):
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     clock.advance(-HOUR)
     sent = sql.client.send("q", 1, **options)
     assert drain(sql) == [sent]
 
 
 @lanes
-def test_a_sweep_finds_a_send_from_while_the_clock_was_back(sql, clock, options):
-    raise_floor(sql, clock)
+def test_a_send_from_while_the_clock_was_back_is_delivered_at_once(sql, clock, options):
+    raise_watermark(sql, clock)
     clock.advance(-HOUR)
     sent = sql.client.send("q", 1, **options)
-    clock.advance(HOUR + 120 * SECOND)
-    assert drain(sql) + drain(sql) == [sent]
+    clock.advance(HOUR + SECOND)
+    assert drain(sql) == [sent]
 
 
 def test_a_key_passes_on_when_its_holder_acks_and_receives_in_one_transaction(sql, connect, clock):
@@ -246,7 +249,7 @@ def test_a_key_passes_on_when_its_holder_acks_and_receives_in_one_transaction(sq
     holder.client.ack(first)
     assert holder.client.receive("q") == []
     second = sql.client.send("q", 2, key="k")
-    raise_floor(sql, clock)
+    raise_watermark(sql, clock)
     holder.commit()
     assert drain(sql) == [second]
 
@@ -303,7 +306,7 @@ def test_a_transaction_may_end_at_any_point_of_a_rise(
     for stop_at in itertools.count(1):
         queue = f"q{stop_at}"
         sql.client.create_queue(queue)
-        raise_floor(sql, clock, queue, times=1)
+        raise_watermark(sql, clock, queue, times=1)
         rival.begin()
         successor.begin()
         if ending == "send commits":
@@ -311,7 +314,7 @@ def test_a_transaction_may_end_at_any_point_of_a_rise(
         else:
             sent = sql.client.send(queue, 1, **options)
             assert ids(rival.client.receive(queue, lease=5)) == [sent]
-        raise_floor(sql, clock, queue, times=rises_before)
+        raise_watermark(sql, clock, queue, times=rises_before)
         traffic(sql, clock, queue)
 
         _, stopped = stepper.receive(queue, stop_at, end)
@@ -328,7 +331,7 @@ def test_among_many_writers_few_claims_raise_it_until_it_is_far_behind(
     sql, connect, clock, options
 ):
     def claim_raises_it():
-        newest = "select max(serial) from trunkline.floor"
+        newest = "select max(serial) from trunkline.watermark"
         before = sql.value(newest)
         sql.client.send("q", 0, **options)
         assert sql.client.pop("q")

@@ -1,10 +1,12 @@
-"""A key's floor hides nothing, and its row lasts no longer than it is of use."""
+"""A key's watermark hides nothing, and its row lasts no longer than it is of use."""
 
 import pytest
 
 from tests.sql.clock import SECOND, Clock
 from tests.support import ids
 from trunkline import schema
+
+KEY_WATERMARK = "select max(from_id) from trunkline.watermark where scan = 'key'"
 
 
 @pytest.fixture
@@ -13,16 +15,18 @@ def clock(sql):
 
 
 def churn(sql, clock, count=60):
-    """Put enough of the key through for its floor to rise."""
+    """Put enough of the key through for its watermark to rise."""
     for _ in range(count):
         clock.advance(20)
         sent = sql.client.send("q", 0, key="a")
         assert sql.client.ack_batch(sql.client.receive("q", 9)) == [sent]
-    assert sql.value("select max(from_id) from trunkline.turn") > sent - count / 2
+    assert sql.value(KEY_WATERMARK) > sent - count / 2
 
 
 def rows(sql):
-    return sql.value("select count(*) from trunkline.turn")
+    return sql.value("""
+        select (select count(*) from trunkline.key_lock)
+             + (select count(*) from trunkline.rewind where scan = 'key')""")
 
 
 def drain(sql):
@@ -30,7 +34,7 @@ def drain(sql):
 
 
 @pytest.mark.parametrize("how", ["plain", "savepoint", "prepared"])
-def test_a_late_commit_below_the_floor_goes_first(sql, connect, clock, how):
+def test_a_late_commit_below_the_watermark_goes_first(sql, connect, clock, how):
     sender = connect()
     sender.run("begin")
     if how == "savepoint":
@@ -44,7 +48,7 @@ def test_a_late_commit_below_the_floor_goes_first(sql, connect, clock, how):
     assert drain(sql) == [[1], [2], [last]]
 
 
-def test_a_sender_receives_its_own_message_from_below_the_floor(sql, connect, clock):
+def test_a_sender_receives_its_own_message_from_below_the_watermark(sql, connect, clock):
     sender = connect().begin()
     sender.client.send("q", 0, key="a")
     churn(sql, clock)
@@ -52,7 +56,7 @@ def test_a_sender_receives_its_own_message_from_below_the_floor(sql, connect, cl
 
 
 @pytest.mark.parametrize("open_meanwhile", [False, True])
-def test_a_redriven_message_below_the_floor_goes_first(sql, connect, clock, open_meanwhile):
+def test_a_redriven_message_below_the_watermark_goes_first(sql, connect, clock, open_meanwhile):
     sql.client.send_batch("q", [0, 0], key="a")
     sql.client.reject_batch(sql.client.receive("q", 2, per_key=2))
     churn(sql, clock)
@@ -64,18 +68,19 @@ def test_a_redriven_message_below_the_floor_goes_first(sql, connect, clock, open
     redriver.commit()
     assert drain(sql) == [[1], [2], [last]]
     churn(sql, clock)
-    assert sql.value("select count(*) from trunkline.turn where serial < 0") == 0
+    assert sql.value("select count(*) from trunkline.rewind where scan = 'key'") == 0
 
 
-def test_a_message_that_joins_a_group_below_its_floor_goes_first(sql, dsn):
+def test_a_message_that_joins_a_group_below_its_watermark_goes_first(sql, dsn):
     schema.install(dsn, pgmq=True)
     sql.run("select pgmq.create('g')")
     sql.client.send("g", 0, headers={"x-pgmq-group": "a"}, priority=-1)
     for _ in range(60):
         sql.client.send("g", 0, key="a")
-        sql.run("delete from trunkline.floor")  # so that the next receive writes a new one
+        # So that the next receive writes a new one.
+        sql.run("delete from trunkline.watermark where scan = 'claim'")
         sql.client.ack_batch(sql.client.receive("g"))
-    assert sql.value("select max(from_id) from trunkline.turn") > 30
+    assert sql.value(KEY_WATERMARK) > 30
     sql.client.send("g", 0, key="a")
     assert sql.column("select msg_id from pgmq.read_grouped_head('g', 30, 9)") == [1]
 
@@ -113,13 +118,14 @@ def test_upkeep_forgets_idle_keys_but_not_held_ones_nor_beside_a_snapshot(sql, c
     reader.commit()
 
     client.upkeep()
-    assert sql.column("select key from trunkline.turn") == ["held"]
+    assert sql.column("select key from trunkline.key_lock") == ["held"]
+    assert sql.value(KEY_WATERMARK) is None
     client.extend(held)
     client.send("q", 0, key="held")
     assert client.receive("q") == []
 
 
-def test_upkeep_keeps_a_revival_until_its_key_is_empty(sql, clock):
+def test_upkeep_keeps_a_rewind_until_its_key_is_empty(sql, clock):
     sql.client.send("q", 0, key="a")
     sql.client.reject_batch(sql.client.receive("q"))
     sql.client.redrive("q")
