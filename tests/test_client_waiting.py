@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.drivers.activity import OTHERS, wait_for_a_lull, wait_until_waiting
+from tests.drivers.proxies import Renumbering
 from tests.support import ids
 from trunkline import InvalidArgument
 
@@ -50,6 +51,17 @@ def test_a_notification_ends_the_wait_before_the_next_poll(api, dsn, sql, backgr
     wait_for_a_lull(sql)
     sql.client.send("q", 1)
     assert ids(waiting.result(timeout=0.7)) == [1]
+
+
+@pytest.mark.parametrize("notifies", [True, False])
+def test_behind_a_proxy_it_listens_if_notifications_arrive(api, dsn, sql, background, notifies):
+    with Renumbering(dsn, notifies) as proxy:
+        waiting = background(api.client(proxy.dsn).receive, "q", wait=30)
+        wait_until_waiting(sql)
+        sql.run("notify trunkline, 'another queue'")
+        sql.client.send("q", 1)
+        assert ids(waiting.result(timeout=20)) == [1]
+        assert ("trunkline" in proxy.notifications) == notifies
 
 
 def test_a_wait_inside_a_transaction_is_refused(api, dsn, sql):

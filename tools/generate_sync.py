@@ -16,6 +16,7 @@ SOURCES = [
         if "\nclass Async" in file.read_text()
     ),
     "client/drivers/base.py",
+    "client/drivers/poolers.py",
     "client/drivers/psycopg.py",
     "worker/connections.py",
     "worker/transaction/acking.py",

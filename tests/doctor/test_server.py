@@ -5,6 +5,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from tests.doctor.remedies import follow, only, statuses
+from tests.drivers.proxies import Renumbering
 
 
 def test_a_version_mismatch(check, sql):
@@ -31,6 +32,13 @@ def test_fsync_off(check):
     found = only(check("durability"))  # the tests' own server runs that way
     assert found.cause.startswith("fsync is off")
     assert "command line" in found.remedy
+
+
+def test_on_neon_only_synchronous_commit_matters(check, dsn):
+    neon = "-c neon.tenant_id=de200bd42b49cc1814412c7e592dd6e9"
+    assert "Neon" in only(check("durability", dsn=make_conninfo(dsn, options=neon)), "ok").cause
+    hasty = make_conninfo(dsn, options=f"{neon} -c synchronous_commit=off")
+    assert only(check("durability", dsn=hasty)).cause.startswith("synchronous_commit is off")
 
 
 @pytest.mark.parametrize("scope", ["database {}", "role app in database {}"])
@@ -68,3 +76,10 @@ def test_a_pooler_is_named_and_never_asked_to_listen(check, pooled_dsn, monkeypa
     assert "leads to a pooler" in found.cause
     assert "listen_dsn" in found.remedy
     assert statuses(check("consumers", dsn=pooled_dsn)) == ["ok"]
+
+
+def test_a_proxy_is_judged_by_whether_notifications_arrive(check, dsn):
+    with Renumbering(dsn) as proxy:
+        assert statuses(check("listen", dsn=proxy.dsn)) == ["ok"]
+    with Renumbering(dsn, notifies=False) as proxy:
+        assert "never reached" in only(check("listen", dsn=proxy.dsn)).cause

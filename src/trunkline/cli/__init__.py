@@ -40,6 +40,7 @@ COMMANDS = {
     "topic": "topics.app",
     "schedule": "schedules.app",
 }
+_UNIX_MODULES = ("fcntl", "grp", "pwd", "resource", "termios")
 
 
 def _print_version(wanted: bool) -> None:
@@ -87,6 +88,8 @@ def main() -> None:
     try:
         build_app(asked or COMMANDS)(prog_name="trunkline")
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in _UNIX_MODULES:
+            sys.exit("Error: This command needs Unix, such as Linux, macOS or WSL.")
         if not common.is_expected(error):
             raise
         sys.exit(f"Error: {common.describe(error)}")

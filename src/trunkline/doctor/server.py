@@ -1,8 +1,6 @@
 """Checks of the server and the way to it: versions, durability and notifications."""
 
-import secrets
-
-from trunkline._sync.client.drivers.psycopg import Session, meets_pooler
+from trunkline._sync.client.drivers.poolers import try_notifying
 from trunkline.client.drivers import version as handshake
 from trunkline.doctor.findings import Finding, Findings, Patient
 from trunkline.errors import SchemaMismatch, SchemaMissing
@@ -10,6 +8,10 @@ from trunkline.errors import SchemaMismatch, SchemaMissing
 REINSTALL = "Run `trunkline install` as the database's owner."
 
 _NOTIFICATION_WAIT = 2.0  # seconds
+_OBSTACLES = {
+    "pooled": "The DSN leads to a pooler, through which consumers do not listen",
+    "unheard": "A notification never reached its listener",
+}
 _RISKS = {
     "fsync": "a power cut can corrupt the database",
     "full_page_writes": "a power cut can corrupt the database, unless its disk never tears pages",
@@ -40,8 +42,13 @@ def version(patient: Patient) -> Findings:
 
 
 def durability(patient: Patient) -> Findings:
-    findings = [*_server_settings(patient), *_overrides(patient)]
-    yield from findings or [Finding("ok", "fsync, full_page_writes and synchronous_commit are on.")]
+    # Neon's servers keep nothing on their own disks, and run with fsync off by design.
+    if any(map(patient.setting, ("neon.tenant_id", "neon.timeline_id"))):
+        needed = ["synchronous_commit"]
+        good = "synchronous_commit is on, and Neon's storage makes commits durable without fsync."
+    else:
+        needed, good = list(_RISKS), "fsync, full_page_writes and synchronous_commit are on."
+    yield from [*_server_settings(patient, needed), *_overrides(patient)] or [Finding("ok", good)]
     unlogged = [queue.name for queue in patient.client.list_queues() if queue.storage == "unlogged"]
     if unlogged:
         yield Finding(
@@ -51,9 +58,9 @@ def durability(patient: Patient) -> Findings:
         )
 
 
-def _server_settings(patient: Patient) -> Findings:
+def _server_settings(patient: Patient, needed: list[str]) -> Findings:
     query = "select name, source from pg_settings where name = any(%s) and setting = 'off'"
-    for name, source in patient.rows(query, list(_RISKS)):
+    for name, source in patient.rows(query, needed):
         if source in ("database", "user", "database user", "global"):
             continue  # _overrides names it
         remedy = {
@@ -76,26 +83,13 @@ def _overrides(patient: Patient) -> Findings:
         )
 
 
-def _obstacle_to_listening(patient: Patient) -> str | None:
-    """Send a notification from one connection to another, as a sender does to a consumer."""
-    if meets_pooler(patient.connection):  # its server connection would go on listening
-        return "The DSN leads to a pooler, through which consumers do not listen"
-    channel = f"trunkline_doctor_{secrets.token_hex(8)}"
-    with (
-        patient.connect() as connection,
-        patient.connect() as sender,
-        Session(connection).listening(channel) as listener,
-    ):
-        sender.execute("select pg_notify(%s, '')", [channel])
-        heard = listener.notifications(_NOTIFICATION_WAIT)
-    return None if heard else "A notification never reached its listener"
-
-
 def listen(patient: Patient) -> Findings:
     if patient.is_standby:
         yield Finding("unchecked", "A standby has no notifications.", "Examine the primary.")
         return
-    if obstacle := _obstacle_to_listening(patient):
+    with patient.connect() as listener:
+        obstacle = _OBSTACLES.get(try_notifying(listener, _NOTIFICATION_WAIT))
+    if obstacle:
         yield Finding(
             "problem",
             f"{obstacle}. Nothing is lost, but idle consumers find messages only when they poll.",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.errors import DeadlockDetected, LockNotAvailable
 
+from trunkline._sync.client.drivers.poolers import can_listen
 from trunkline.client.drivers.psycopg_common import DEFAULT_FORMATS
 from trunkline.errors import InvalidArgument
 from trunkline.pgmq_import.report import Busy, Observer
@@ -47,8 +48,7 @@ class Session:
     ) -> None:
         self.connection = connection
         self.observer = observer
-        # A pooler answers with a process id of its own. The settings would reach its other clients.
-        if self.value("select pg_backend_pid()") != connection.info.backend_pid:
+        if not can_listen(connection):  # a pooler, whose other clients would get the settings
             raise InvalidArgument("The import needs PostgreSQL's own address, and not a pooler's.")
         if lock_timeout is None:
             lock_timeout = self.value(_USUAL_LOCK_TIMEOUT)

@@ -1,11 +1,9 @@
 """Running the endpoint: starting it, and its background work."""
 
 import asyncio
-import resource
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-
-import uvloop
 
 from trunkline.errors import PermissionDenied
 from trunkline.serving.address import Address
@@ -65,6 +63,14 @@ def serve(
         finally:
             await database.close()
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each long poll holds a socket
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
-    uvloop.run(run())
+    with suppress(ImportError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each long poll holds a socket
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    if sys.platform == "win32":  # psycopg cannot use the default loop there
+        new_loop = asyncio.SelectorEventLoop
+    else:
+        from uvloop import new_event_loop as new_loop
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(run())

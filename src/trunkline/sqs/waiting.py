@@ -6,8 +6,9 @@ from contextlib import suppress
 from time import monotonic
 
 from trunkline.client import calls
+from trunkline.client.drivers.poolers import can_listen
 from trunkline.sqs.database import Database, Role
-from trunkline.worker.recovery import TRANSIENT, Backoff, is_pooled
+from trunkline.worker.recovery import TRANSIENT, Backoff
 
 _Line = OrderedDict[asyncio.Future[None], None]
 
@@ -68,7 +69,7 @@ class Waiting:
         while True:
             try:
                 async with (direct or self._database.driver).session() as session:
-                    if is_pooled(session.connection) and not direct:
+                    if not (direct or await can_listen(session.connection)):
                         return
                     async with session.listening(calls.CHANNEL):
                         backoff.reset()

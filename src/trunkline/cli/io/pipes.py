@@ -1,11 +1,9 @@
 """Knowing when the reader of a pipe has taken what was written to it."""
 
-import fcntl
 import os
 import select
 import stat
 import sys
-import termios
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,14 +20,20 @@ def watching_stdout() -> Iterator[Callable[[], None] | None]:
     Only Linux tells the writer how much is unread.
     """
     pipe = sys.stdout.fileno()
-    if sys.platform != "linux" or not stat.S_ISFIFO(os.fstat(pipe).st_mode):
+    try:
+        import termios
+        from fcntl import F_GETPIPE_SZ, F_SETPIPE_SZ, fcntl, ioctl
+    except ImportError:
+        yield None
+        return
+    if not stat.S_ISFIFO(os.fstat(pipe).st_mode):
         yield None
         return
     poller = select.poll()
     poller.register(pipe, select.POLLOUT)
 
     def unread() -> int:
-        return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+        return int.from_bytes(ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def wait() -> None:
         while unread():
@@ -44,7 +48,7 @@ def watching_stdout() -> Iterator[Callable[[], None] | None]:
         stack.callback(os.close, same)
         # A pipe of one page has room only when it is empty, so poll() wakes just then.
         with suppress(OSError):  # it holds more than that from an earlier writer
-            size = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1)
-            stack.callback(fcntl.fcntl, same, fcntl.F_SETPIPE_SZ, size)
+            size = fcntl(pipe, F_GETPIPE_SZ)
+            fcntl(pipe, F_SETPIPE_SZ, 1)
+            stack.callback(fcntl, same, F_SETPIPE_SZ, size)
         yield wait

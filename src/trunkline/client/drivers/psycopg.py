@@ -16,18 +16,13 @@ from psycopg_pool import AsyncConnectionPool
 from trunkline.client.drivers import Statement, psycopg_common, version
 from trunkline.client.drivers.base import AsyncDriver as AsyncDriver
 from trunkline.client.drivers.libpq import Command, ReadCommittedCommand
+from trunkline.client.drivers.poolers import can_listen, may_be_pooled
 from trunkline.client.drivers.refusals import waiting_in_transaction
+from trunkline.client.drivers.runtimes import AsyncSlots, connection_class_for_async
 
-# For each connection that has made the handshake, whether it leads to a pooler.
+# For each connection that has made the handshake, whether it may lead to a pooler.
 _pooled: WeakKeyDictionary[AsyncConnection[Any], bool] = WeakKeyDictionary()
 _serials = count()
-
-
-async def meets_pooler(connection: AsyncConnection[Any]) -> bool:
-    """A pooler answers with a process id of its own."""
-    cursor = AsyncRawCursor(connection, row_factory=tuple_row)
-    await cursor.execute("select pg_backend_pid()", prepare=False)
-    return await cursor.fetchone() != (connection.info.backend_pid,)
 
 
 class AsyncSession:
@@ -71,7 +66,7 @@ class AsyncSession:
         for query in version.QUERIES:
             await cursor.execute(query, prepare=False)
             version.check(await cursor.fetchall())
-        pooled = _pooled[self.connection] = await meets_pooler(self.connection)
+        pooled = _pooled[self.connection] = await may_be_pooled(self.connection)
         return pooled
 
     async def notifications(self, timeout: float | None) -> list[str]:
@@ -82,9 +77,8 @@ class AsyncSession:
     @asynccontextmanager
     async def waiting(self, channel: str) -> AsyncIterator["AsyncSession"]:
         """Listens, but not through a pooler, whose server connection would go on listening."""
-        if (pooled := _pooled.get(self.connection)) is None:
-            pooled = await meets_pooler(self.connection)
-        async with nullcontext() if pooled else self.listening(channel):
+        hears = _pooled.get(self.connection) is False or await can_listen(self.connection)
+        async with self.listening(channel) if hears else nullcontext():
             yield self
 
     @asynccontextmanager
@@ -112,9 +106,13 @@ class AsyncOwnConnections:
         psycopg_common.check_dsn(dsn)
         self._dsn = dsn
         self._parameters = parameters
-        self.slots = Semaphore(limit)
+        self._slots = AsyncSlots(limit)
         self._idle: list[AsyncSession] = []
         self._pid = os.getpid()
+
+    @property
+    def slots(self) -> Semaphore:
+        return self._slots.current()
 
     async def _take(self) -> AsyncSession:
         if self._pid != os.getpid():  # after a fork, the sockets are the parent's
@@ -129,7 +127,7 @@ class AsyncOwnConnections:
             await session.connection.close()
 
     async def _connect(self) -> AsyncConnection[Any]:
-        return await AsyncConnection.connect(
+        return await connection_class_for_async().connect(
             self._dsn,
             autocommit=True,
             prepare_threshold=None,
@@ -139,7 +137,7 @@ class AsyncOwnConnections:
         )
 
     async def _start(self, connection: AsyncConnection[Any]) -> AsyncSession:
-        if not await meets_pooler(connection):
+        if not await may_be_pooled(connection):
             connection.prepare_threshold = 1
         return AsyncSession(connection)
 

@@ -2,7 +2,6 @@
 
 import json
 import select
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -143,7 +142,7 @@ def is_alive(connection: psycopg.BaseConnection[Any]) -> bool:
     """An idle connection has nothing to read, unless the server has hung up on it."""
     if connection.closed:
         return False
-    if sys.platform == "win32":
+    if not hasattr(select, "poll"):  # on Windows, and under eventlet
         return not select.select([connection.pgconn.socket], [], [], 0)[0]
     poller = select.poll()
     poller.register(connection.pgconn.socket, select.POLLIN)

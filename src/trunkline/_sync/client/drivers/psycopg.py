@@ -15,20 +15,15 @@ from psycopg.rows import tuple_row
 from psycopg_pool import ConnectionPool
 
 from trunkline._sync.client.drivers.base import Driver as Driver
+from trunkline._sync.client.drivers.poolers import can_listen, may_be_pooled
 from trunkline.client.drivers import Statement, psycopg_common, version
 from trunkline.client.drivers.libpq import Command, ReadCommittedCommand
 from trunkline.client.drivers.refusals import waiting_in_transaction
+from trunkline.client.drivers.runtimes import Slots, connection_class_for_sync
 
-# For each connection that has made the handshake, whether it leads to a pooler.
+# For each connection that has made the handshake, whether it may lead to a pooler.
 _pooled: WeakKeyDictionary[Connection[Any], bool] = WeakKeyDictionary()
 _serials = count()
-
-
-def meets_pooler(connection: Connection[Any]) -> bool:
-    """A pooler answers with a process id of its own."""
-    cursor = RawCursor(connection, row_factory=tuple_row)
-    cursor.execute("select pg_backend_pid()", prepare=False)
-    return cursor.fetchone() != (connection.info.backend_pid,)
 
 
 class Session:
@@ -70,7 +65,7 @@ class Session:
         for query in version.QUERIES:
             cursor.execute(query, prepare=False)
             version.check(cursor.fetchall())
-        pooled = _pooled[self.connection] = meets_pooler(self.connection)
+        pooled = _pooled[self.connection] = may_be_pooled(self.connection)
         return pooled
 
     def notifications(self, timeout: float | None) -> list[str]:
@@ -81,9 +76,8 @@ class Session:
     @contextmanager
     def waiting(self, channel: str) -> Iterator["Session"]:
         """Listens, but not through a pooler, whose server connection would go on listening."""
-        if (pooled := _pooled.get(self.connection)) is None:
-            pooled = meets_pooler(self.connection)
-        with nullcontext() if pooled else self.listening(channel):
+        hears = _pooled.get(self.connection) is False or can_listen(self.connection)
+        with self.listening(channel) if hears else nullcontext():
             yield self
 
     @contextmanager
@@ -109,9 +103,13 @@ class OwnConnections:
         psycopg_common.check_dsn(dsn)
         self._dsn = dsn
         self._parameters = parameters
-        self.slots = Semaphore(limit)
+        self._slots = Slots(limit)
         self._idle: list[Session] = []
         self._pid = os.getpid()
+
+    @property
+    def slots(self) -> Semaphore:
+        return self._slots.current()
 
     def _take(self) -> Session:
         if self._pid != os.getpid():  # after a fork, the sockets are the parent's
@@ -126,7 +124,7 @@ class OwnConnections:
             session.connection.close()
 
     def _connect(self) -> Connection[Any]:
-        return Connection.connect(
+        return connection_class_for_sync().connect(
             self._dsn,
             autocommit=True,
             prepare_threshold=None,
@@ -136,7 +134,7 @@ class OwnConnections:
         )
 
     def _start(self, connection: Connection[Any]) -> Session:
-        if not meets_pooler(connection):
+        if not may_be_pooled(connection):
             connection.prepare_threshold = 1
         return Session(connection)
 
