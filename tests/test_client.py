@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support import ids
-from trunkline import LeaseLost, Queue
+from trunkline import LeaseLost, NoQueueBound, Queue
 
 pytest_plugins = ["tests.drivers.sources"]
 
@@ -138,7 +138,10 @@ def test_topics_and_history(client):
     assert client.publish("orders.paid", "a") == {"q": 1}
     assert client.publish_batch("orders.paid", ["b", "c"]) == {"q": [2, 3]}
     assert client.unbind("q", "orders.#")
-    assert client.publish("orders.paid", "d") == {}
+    for publish, body in [(client.publish, "d"), (client.publish_batch, ["d"])]:
+        with pytest.raises(NoQueueBound, match=r"orders\.paid"):
+            publish("orders.paid", body)
+        assert publish("orders.paid", body, allow_unbound=True) == {}
 
     client.ack_batch(client.receive("q", 3), archive=True)
     assert [message.body for message in client.archived("q")] == ["a", "b", "c"]

@@ -4,10 +4,13 @@ import time
 
 import pytest
 
+from tests.backlogs import behind_a_held_key
 from tests.drivers.activity import OTHERS, wait_for_a_lull, wait_until_waiting
 from tests.drivers.proxies import Renumbering
 from tests.support import ids
+from tests.worker.proxy import Proxy
 from trunkline import InvalidArgument
+from trunkline.client import calls
 
 pytest_plugins = ["tests.drivers.sources"]
 
@@ -92,3 +95,28 @@ def test_the_callers_notifications_stay_the_callers(dsn, sql, connect, backgroun
     assert ids(waiting.result(timeout=10)) == [1]
     assert [n.payload for n in listener.connection.notifies(timeout=5, stop_after=1)] == ["hello"]
     assert listener.column("select pg_listening_channels()") == ["mine"]
+
+
+def test_a_receive_that_was_cut_short_is_repeated_with_no_pause(api, dsn, sql, monkeypatch):
+    monkeypatch.setattr(calls, "FIRST_POLL", 300)  # a single pause would outlast the test
+    monkeypatch.setattr(calls, "LAST_POLL", 600)
+    behind_a_held_key(sql, "q")
+    client = api.client(dsn)
+    assert client.receive("q") == []
+    assert client.cut_short("q")
+    assert [message.body for message in client.receive("q", wait=600)] == ["unrelated"]
+    assert not client.cut_short("q")
+
+
+@pytest.mark.parametrize("obstacle", ["locked", "filtered", "limited"])
+def test_messages_that_only_look_ready_make_no_wait_spin(api, dsn, sql, connect, obstacle):
+    sql.client.send_batch("q", [1, 2])
+    if obstacle == "locked":
+        connect().begin().client.receive("q", 2)
+    elif obstacle == "limited":
+        sql.client.configure_queue("q", max_leased=1)
+        sql.client.receive("q")
+    wanted = 3 if obstacle == "filtered" else None
+    with Proxy(dsn) as proxy:
+        assert api.client(proxy.dsn).receive("q", wait=0.5, body_contains=wanted) == []
+        assert proxy.statements < 50  # 9 polls of 3 statements, and setting up

@@ -9,6 +9,10 @@ class QueueNotFound(TrunklineError, LookupError):
     """No queue has that name."""
 
 
+class NoQueueBound(TrunklineError, LookupError):
+    """No queue is bound to the topic, so a message published to it would be lost."""
+
+
 class InvalidArgument(TrunklineError, ValueError):
     """An argument is missing, negative or out of its range."""
 
@@ -49,6 +53,7 @@ BY_SQLSTATE: dict[str, type[TrunklineError]] = {
     "TL004": BodyTooLarge,
     "TL005": BatchTooLarge,
     "TL006": SchemaMismatch,
+    "TL007": NoQueueBound,
 }
 
 

@@ -1,5 +1,6 @@
 """`trunkline archived` and `trunkline replay`."""
 
+from tests.backlogs import more_than_a_page
 from trunkline.cli.commands import archive
 
 
@@ -20,3 +21,10 @@ def test_replay(run, client, monkeypatch):
     assert [message.body for message in client.peek("copies")] == [2, 6, 7, 8]
     assert run("replay", "q", "--yes").stdout == "Replayed 6 messages from q to q.\n"
     assert [message.body for message in client.peek("q", after_id=9)] == [1, 2, 6, 7, 8, 9]
+
+
+def test_listing_and_replay_go_on_past_a_page_that_its_size_cut_short(run, sql):
+    more_than_a_page(sql, "q")
+    sql.run("select trunkline.cancel(%s, id, archive => true) from generate_series(1, 34) id", "q")
+    assert [row[0] for row in run("archived", "q", "-n", 50).rows[-2:]] == ["33", "34"]
+    assert run("replay", "q", "--yes", "--json").json["replayed"] == 34

@@ -37,7 +37,7 @@ COMMANDS = {
 ARGUMENTS = """
     select parameter_name from information_schema.parameters
     where specific_schema = 'trunkline' and specific_name ~ ('^' || %s || '_[0-9]+$')
-      and parameter_mode <> 'OUT'
+      and parameter_mode <> 'OUT' and parameter_name <> 'caller'
 """
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.backlogs import behind_a_held_key
 from tests.cli.commands import TRUNKLINE
 from tests.cli.test_documents import EXACT
 from tests.support import wait_for
@@ -139,3 +140,9 @@ def test_a_batch_is_bounded_in_bytes(run, sql, monkeypatch):
     lines = run("receive", "q", "--ack", "--all", "--json").stdout.splitlines()
     receipts = Counter(json.loads(line)["receipt"] for line in lines)  # one for each batch
     assert list(receipts.values()) == [2, 2, 2]
+
+
+@pytest.mark.parametrize("options", [[], ["--ack", "--all"]], ids=["one", "all"])
+def test_a_receive_that_was_cut_short_is_not_taken_for_an_empty_queue(run, sql, options):
+    behind_a_held_key(sql, "q")
+    assert run("receive", "q", *options).json == "unrelated"

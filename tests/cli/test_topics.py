@@ -15,3 +15,5 @@ def test_bind_publish_and_unbind(run, client):
     assert run("topic", "unbind", "all", "#").returncode == 5
     assert [run("topic", "unbind", "all", "#", "--yes").returncode for _ in "12"] == [0, 3]
     assert run("topic", "publish", "x", "1").returncode == 3
+    assert run("topic", "publish", "x", "1", "--allow-unbound", "--json").json["sent"] == {}
+    assert run("send", "q", "1", "--allow-unbound").returncode == 2

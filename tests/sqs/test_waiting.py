@@ -6,7 +6,9 @@ import time
 
 import pytest
 
-from tests.sqs.endpoint import finish
+from tests.backlogs import behind_a_held_key
+from tests.drivers.proxies import Renumbering
+from tests.sqs.endpoint import Endpoint, finish
 from tests.support import wait_for
 
 
@@ -48,6 +50,17 @@ def test_a_lapsed_lease_ends_the_wait(queue):
     queue.send()
     queue.receive(VisibilityTimeout=1)
     assert queue.bodies(WaitTimeSeconds=20) == ["hello"]
+
+
+@pytest.mark.parametrize(("wait", "sends"), [(0, 7000), (20, 20_000)], ids=["short", "long"])
+def test_a_poll_asks_again_when_its_receive_was_cut_short(queue, db, wait, sends):
+    behind_a_held_key(db, queue.name, sends)
+    assert queue.bodies(WaitTimeSeconds=wait) == ["unrelated"]
+
+
+def test_it_listens_through_a_proxy_that_passes_notifications_on(sqs_dsn, db):
+    with Renumbering(sqs_dsn) as proxy, Endpoint(proxy.dsn, "--no-auth"):
+        wait_for(lambda: db.run("notify trunkline") and "trunkline" in proxy.notifications)
 
 
 def test_deleting_the_queue_ends_the_wait(endpoint, queue, db):

@@ -40,7 +40,7 @@ class AsyncArchive(AsyncBase):
         if batch < 1:
             raise InvalidArgument(f"batch must be 1 or more, got {batch}")
         total, replayed = 0, batch
-        while replayed == batch:
+        while replayed:  # a short page is not the last, if its messages were large
             [(until, replayed, after_id)] = await self._typed_rows(
                 (datetime, int, int),
                 "replay",

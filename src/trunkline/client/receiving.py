@@ -62,11 +62,15 @@ class AsyncReceiving(AsyncBase):
         if rows := await self._driver.run(*call):
             return rows
         prepare = calls.build(calls.ROWS, "prepare_wait", {"queues": [queue]}, (str, timedelta))
+        cut_short = calls.build(calls.VALUE, "cut_short", {"queue": queue})
         pause = calls.FIRST_POLL
         async with listening as listener:
             while not rows and (now := monotonic()) < deadline:
                 until = min(deadline, now + pause)
                 for _, ready_in in await listener.run(*prepare):
+                    # Messages that are locked, filtered or limited also look ready now.
+                    if not ready_in and (await listener.run(*cut_short))[0][0]:
+                        pause = calls.FIRST_POLL
                     if ready_in or pause == calls.FIRST_POLL:
                         until = min(until, monotonic() + ready_in.total_seconds())
                 while (left := until - monotonic()) > 0:
@@ -75,6 +79,10 @@ class AsyncReceiving(AsyncBase):
                 rows = await listener.run(*call)
                 pause = min(2 * pause, calls.LAST_POLL)
         return rows
+
+    async def cut_short(self, queue: calls.AnyQueue) -> bool:
+        """Whether the last receive or pop ran out of budget, so that another may find more."""
+        return bool(await self._value("cut_short", queue=name_of(queue)))
 
     async def pop(self, queue: Queue[T] | str, max_messages: int = 1) -> list[Message[T]]:
         """Remove up to `max_messages` and return them. There is nothing to ack."""

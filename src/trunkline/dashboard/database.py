@@ -116,8 +116,14 @@ class Database(AsyncClient):
         return [WorkerRow(*row) for row in await self._run(_WORKERS, queue)]
 
     async def listed(self, kind: str, queue: str, after_id: int, size: int) -> list[Listed]:
-        rows = await self._page(_LISTS[kind], columns_of(Listed), queue, after_id, size)
-        return [Listed(*row) for row in rows]
+        """A page of large messages is short, so only an empty one is the last."""
+        found: list[Listed] = []
+        while (left := size - len(found)) and (
+            rows := await self._page(_LISTS[kind], columns_of(Listed), queue, after_id, left)
+        ):
+            found += map(Listed._make, rows)
+            after_id = found[-1].id
+        return found
 
     async def contents(self, queue: str, id: int, state: str) -> Contents | None:
         """None if the message has left that state meanwhile."""

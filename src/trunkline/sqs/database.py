@@ -26,6 +26,7 @@ _CALL = Statement(
     ("text", "text", "text", "jsonb", "json[]"),
 )
 _UPKEEP = Statement(_AS_ROLE.format("select bool_or(more) from trunkline.upkeep()"), ("text",))
+_CUT_SHORT = Statement(_AS_ROLE.format("trunkline.cut_short($2::text)"), ("text", "text"))
 _ROLE = Statement(_AS_ROLE.format("current_user"), ("text",))
 
 _TIMEOUT = 60  # seconds until a silent connection is cut
@@ -65,6 +66,13 @@ class Database:
             diag = error.diag
             raise SqsError(diag.message_hint or "", diag.message_primary or "") from None
         return msgspec.json.decode(result or "null", type=reply)
+
+    async def cut_short(self, role: Role, queue: str) -> bool:
+        """Whether the last receive ran out of budget."""
+        try:
+            return await self.driver.run(_CUT_SHORT, [role, queue]) == [("true",)]
+        except (errors.QueueNotFound, errors.PermissionDenied):  # since that receive
+            return False
 
     async def check_role(self, role: Role) -> None:
         await self.driver.run(_ROLE, [role])

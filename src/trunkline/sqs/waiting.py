@@ -11,6 +11,8 @@ from trunkline.sqs.database import Database, Role
 from trunkline.worker.recovery import TRANSIENT, Backoff
 
 _Line = OrderedDict[asyncio.Future[None], None]
+_CUT_SHORT = -1  # in place of the seconds until a queue is ready
+_MOMENT = 0.05  # seconds
 
 
 class Waiting:
@@ -92,15 +94,19 @@ class Waiting:
                 ready_in = await self._database.combine(self._ready_in, role, queue, 1)
             except Exception:  # a waiter's own receive will meet the error, and report it
                 ready_in = 0
-            if ready_in == 0:
+            if ready_in in (0, _CUT_SHORT):
                 self.wake(queue)
             # Whoever joins has just received nothing, so things may have changed. But messages
             # that are locked or limited look ready, and must not make this spin.
-            await asyncio.sleep(min(pause, 0.05, ready_in or pause))
+            if ready_in == _CUT_SHORT:
+                next_poll, pause = monotonic() + _MOMENT, calls.FIRST_POLL
+            else:
+                next_poll = polled + min(pause, ready_in or pause)
+                await asyncio.sleep(min(pause, _MOMENT, ready_in or pause))
+                pause = min(pause * 2, calls.LAST_POLL)
             with suppress(TimeoutError):
-                async with asyncio.timeout(polled + min(pause, ready_in or pause) - monotonic()):
+                async with asyncio.timeout(next_poll - monotonic()):
                     await joined.wait()
-            pause = min(pause * 2, calls.LAST_POLL)
         del self._lines[queue][role], self._joined[queue, role]
         if not self._lines[queue]:
             del self._lines[queue]

@@ -41,7 +41,7 @@ class Archive(Base):
         if batch < 1:
             raise InvalidArgument(f"batch must be 1 or more, got {batch}")
         total, replayed = 0, batch
-        while replayed == batch:
+        while replayed:  # a short page is not the last, if its messages were large
             [(until, replayed, after_id)] = self._typed_rows(
                 (datetime, int, int),
                 "replay",

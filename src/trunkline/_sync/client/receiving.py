@@ -63,11 +63,15 @@ class Receiving(Base):
         if rows := self._driver.run(*call):
             return rows
         prepare = calls.build(calls.ROWS, "prepare_wait", {"queues": [queue]}, (str, timedelta))
+        cut_short = calls.build(calls.VALUE, "cut_short", {"queue": queue})
         pause = calls.FIRST_POLL
         with listening as listener:
             while not rows and (now := monotonic()) < deadline:
                 until = min(deadline, now + pause)
                 for _, ready_in in listener.run(*prepare):
+                    # Messages that are locked, filtered or limited also look ready now.
+                    if not ready_in and (listener.run(*cut_short))[0][0]:
+                        pause = calls.FIRST_POLL
                     if ready_in or pause == calls.FIRST_POLL:
                         until = min(until, monotonic() + ready_in.total_seconds())
                 while (left := until - monotonic()) > 0:
@@ -76,6 +80,10 @@ class Receiving(Base):
                 rows = listener.run(*call)
                 pause = min(2 * pause, calls.LAST_POLL)
         return rows
+
+    def cut_short(self, queue: calls.AnyQueue) -> bool:
+        """Whether the last receive or pop ran out of budget, so that another may find more."""
+        return bool(self._value("cut_short", queue=name_of(queue)))
 
     def pop(self, queue: Queue[T] | str, max_messages: int = 1) -> list[Message[T]]:
         """Remove up to `max_messages` and return them. There is nothing to ack."""

@@ -36,13 +36,23 @@ class Routing(Base):
         return self._records(records.Binding, "list_bindings", queue=name, topic=topic)
 
     def publish(
-        self, topic: str, body: Any, *, dedupe: str | None = None, **options: Unpack[SendOptions]
+        self,
+        topic: str,
+        body: Any,
+        *,
+        dedupe: str | None = None,
+        allow_unbound: bool = False,
+        **options: Unpack[SendOptions],
     ) -> dict[str, int]:
-        """Send a message to every queue that is bound to the topic. Returns its id in each."""
+        """Send a message to every queue that is bound to the topic. Returns its id in each.
+
+        If there is none, this raises NoQueueBound, unless `allow_unbound`.
+        """
         check_options(options, SendOptions)
-        arguments = {"topic": topic, "body": UNTYPED.encode(body), "dedupe": dedupe}
+        to = {"topic": topic, "allow_unbound": allow_unbound or None}
+        what = {"body": UNTYPED.encode(body), "dedupe": dedupe}
         with tracing.sending("publish", topic, options):
-            return dict(self._rows(calls.ROWS, "publish", **arguments, **options))
+            return dict(self._rows(calls.ROWS, "publish", **to, **what, **options))
 
     def publish_batch(
         self,
@@ -52,16 +62,16 @@ class Routing(Base):
         headers_each: Sequence[Headers | None] | None = None,
         keys: Sequence[str | None] | None = None,
         dedupes: Sequence[str | None] | None = None,
+        allow_unbound: bool = False,
         **options: Unpack[SendOptions],
     ) -> dict[str, list[int]]:
         check_options(options, SendOptions)
         select = "select queue, array_agg(id) from {} group by queue"
+        to = {"topic": topic, "allow_unbound": allow_unbound or None}
         documents = UNTYPED.encode_batch(bodies)
         each = {"headers_each": headers_each, "keys": keys, "dedupes": dedupes}
         with tracing.sending("publish", topic, options, len(documents)):
-            rows = self._rows(
-                select, "publish_batch", topic=topic, bodies=documents, **each, **options
-            )
+            rows = self._rows(select, "publish_batch", bodies=documents, **to, **each, **options)
         return dict(rows)
 
     def schedule(

@@ -1,6 +1,7 @@
 """`trunkline archived` and `trunkline replay`: list a range of the archive, or send it again."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -45,14 +46,8 @@ def archived(
 ) -> None:
     """List archived messages."""
     with connect(dsn) as client:
-        page = client.archived(
-            queue,
-            after_id=after_id,
-            max_messages=limit,
-            up_to_id=up_to_id,
-            since=since,
-            until=until,
-        )
+        read = partial(client.archived, queue, up_to_id=up_to_id, since=since, until=until)
+        page = list(messages.gather(read, after_id, limit))
     messages.print_page(
         page,
         limit,

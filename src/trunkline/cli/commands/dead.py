@@ -1,5 +1,6 @@
 """`trunkline dead`: list, redrive and purge dead letters."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -65,9 +66,8 @@ def list_letters(
         if chosen := _ids(ids):
             page = client.dead_letters_by_id(queue, chosen, error_contains=error)
         else:
-            page = client.dead_letters(
-                queue, after_id=after_id, max_messages=limit, error_contains=error
-            )
+            read = partial(client.dead_letters, queue, error_contains=error)
+            page = list(messages.gather(read, after_id, limit))
         hidden = messages.bodies_are_hidden(client, queue, page)
     messages.print_page(
         page,
@@ -153,7 +153,8 @@ def _extent(client: "Client", queue: str, ids: list[int] | None, error: str | No
     if error is None:
         stats = client.stats(queue)
         return f"every dead letter ({'about ' * stats.estimated}{stats.dead:,})"
-    found = len(client.dead_letters(queue, max_messages=_COUNTED, error_contains=error))
+    read = partial(client.dead_letters, queue, error_contains=error)
+    found = sum(1 for _ in messages.gather(read, 0, _COUNTED))
     return f"{'at least ' * (found == _COUNTED)}{count(found, 'dead letter')} with {error!r}"
 
 

@@ -1,7 +1,8 @@
 """`trunkline peek`, `explain` and `cancel`: live messages, by their ids."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -26,6 +27,13 @@ _STATE_STYLES = {"ready": "green", "leased": "cyan", "blocked": "yellow", "dead"
 
 def age(time: datetime) -> str:
     return humanize.age(datetime.now(UTC) - time)
+
+
+def gather(read: Callable[..., list[M]], after_id: int, limit: int) -> Iterator[M]:
+    """Up to `limit` messages. A page of large ones is short, so only an empty page is the last."""
+    while limit and (page := read(after_id=after_id, max_messages=limit)):
+        yield from page
+        after_id, limit = page[-1].id, limit - len(page)
 
 
 def bodies_are_hidden(client: "Client", queue: str, page: Sequence["StoredMessage"]) -> bool:
@@ -63,7 +71,7 @@ def peek(
 ) -> None:
     """List live messages in any state, and take none."""
     with connect(dsn) as client:
-        page = client.peek(queue, after_id=after_id, max_messages=limit)
+        page = list(gather(partial(client.peek, queue), after_id, limit))
         hidden = bodies_are_hidden(client, queue, page)
     print_page(
         page,

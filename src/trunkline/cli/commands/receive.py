@@ -80,7 +80,9 @@ def receive(
                 consumer=consumer,
                 max_bytes=_BATCH_BYTES,
             )
-            if not messages and not follow:
+            if not messages:
+                if follow or client.cut_short(queue):
+                    continue
                 break
             started = monotonic()
             _deliver(client, messages, await_reader, ack=ack, as_json=as_json)

@@ -15,6 +15,7 @@ import typer
 
 from trunkline.cli.common import CommandError, Dsn, Json, Status, connect, stop, transaction
 from trunkline.cli.io import output, values
+from trunkline.errors import NoQueueBound
 from trunkline.humanize import count
 
 if TYPE_CHECKING:
@@ -117,6 +118,12 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
             bool,
             typer.Option("--replace", hidden=to_topic, help="Update the holder of the dedupe key."),
         ] = False,
+        allow_unbound: Annotated[
+            bool,
+            typer.Option(
+                "--allow-unbound", hidden=not to_topic, help="Succeed even if no queue is bound."
+            ),
+        ] = False,
         priority: Priority = 0,
         ttl: Ttl = None,
         as_json: Json = False,
@@ -124,6 +131,8 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
     ) -> None:
         if replace and (to_topic or dedupe is None):
             raise typer.BadParameter("--replace is for `send` with --dedupe.")
+        if allow_unbound and not to_topic:
+            raise typer.BadParameter("--allow-unbound is for `topic publish`.")
         if body is not None and body != "-":
             if file or layout:
                 raise typer.BadParameter("BODY is one message, and takes no --file or --format.")
@@ -148,6 +157,7 @@ def _command(target_argument: Any, *, to_topic: bool) -> Callable[..., None]:
         with closing(batches):  # so that the progress bar is gone before an error is shown
             if to_topic:
                 options["dedupes"] = None if dedupe is None else [dedupe]
+                options["allow_unbound"] = allow_unbound
                 _publish(dsn, target, batches, options, as_json)
             elif dedupe is None:
                 _send(dsn, target, batches, options, as_json)
@@ -197,9 +207,11 @@ def _publish(
     copies: Counter[str] = Counter()
     with transaction(dsn) as client:
         for batch in batches:
-            reached = client.publish_batch(topic, batch, **options)
-            if not reached:
-                raise stop(Status.NOTHING_THERE, f"No queue is bound to {topic}. Nothing was sent.")
+            try:
+                reached = client.publish_batch(topic, batch, **options)
+            except NoQueueBound:
+                reason = f"No queue is bound to {topic}. Nothing was sent."
+                raise stop(Status.NOTHING_THERE, reason) from None
             copies.update({queue: len(ids) for queue, ids in sorted(reached.items())})
     where = ", ".join(f"{count(n, 'message')} to {queue}" for queue, n in copies.items())
     output.report(f"Published {where or '0 messages'}.", as_json, topic=topic, sent=dict(copies))

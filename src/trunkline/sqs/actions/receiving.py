@@ -17,6 +17,7 @@ from trunkline.sqs.protocol.errors import check_range
 
 _SYSTEM_HEADERS = (sending.TRACE_HEADER, sending.GROUP_HEADER, sending.DEDUPE_HEADER)
 _MOST_MESSAGES = 10
+_MOMENT = 2.0  # seconds for which even a short poll asks again, while its receives are cut short
 # For the receives that share a statement. A message takes at most 9 MiB, so a batch that was cut
 # to this has more than half of it.
 _SHARED_BYTES = 24 << 20
@@ -72,6 +73,10 @@ async def _take(source: _Source, counts: list[int]) -> list[_Taken | None]:
     return [_Taken(prefix, share, wait) if share or not cut else None for share in shares]
 
 
+async def _cut_short(source: _Source, requests: list[None]) -> list[bool]:
+    return [await source.database.cut_short(source.role, source.queue)] * len(requests)
+
+
 async def _poll(context: Context, source: _Source, count: int, wait: int | None) -> _Taken:
     started = monotonic()
     hung_up = asyncio.ensure_future(context.next_event())
@@ -87,7 +92,12 @@ async def _poll(context: Context, source: _Source, count: int, wait: int | None)
                 break
             deadline = started + (taken.usual_wait if wait is None else wait)
             left = deadline - monotonic()
-            if not await context.waiting.wait(context.role, source.queue, left, hung_up):
+            if left > 0:
+                again = await context.waiting.wait(context.role, source.queue, left, hung_up)
+            else:
+                again = monotonic() < started + _MOMENT and not hung_up.done()
+                again = again and await context.database.combine(_cut_short, source, None, 1)
+            if not again:
                 return taken
         if hung_up.done():
             held = [{"id": each.id, "receipt": each.receipt} for each in taken.deliveries]
