@@ -5,11 +5,12 @@ VENV ?= .venv
 JOBS ?= 3
 BIN := $(VENV)/bin
 
-.PHONY: help demo test lint bench soak faults
+.PHONY: help demo test oldest lint bench soak faults
 
 help:
 	@echo "make demo    watch the queue work, on a throwaway PostgreSQL"
 	@echo "make test    run the tests; ARGS go to pytest"
+	@echo "make oldest  run a short tour on the oldest versions that pyproject.toml allows"
 	@echo "make lint    check style and types"
 	@echo "make bench   measure Trunkline beside its peers; ARGS go to the benchmarks"
 	@echo "make soak    run Trunkline and PGMQ for 30 minutes, with a snapshot held for 15"
@@ -20,6 +21,9 @@ demo: $(VENV)/installed-local
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+
+oldest: $(VENV)-oldest/installed
+	$(VENV)-oldest/bin/pytest tests/test_tour.py tests/test_codec.py tests/local/test_binaries.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
@@ -38,6 +42,13 @@ faults: $(VENV)/installed-local
 # One stamp for each extra, so that the demo does not wait for the test tools.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local,$*]"
+	@touch $@
+
+$(VENV)-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m tools.oldest > $(@D)/constraints.txt
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --constraint $(@D)/constraints.txt \
+		--editable ".[all]" django hypothesis pydantic pytest pytest-timeout
 	@touch $@
 
 $(BIN)/pip:

@@ -1,6 +1,7 @@
 """A script that installs conda-forge's PostgreSQL: `download.py VERSION PREFIX`."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -25,3 +26,4 @@ if __name__ == "__main__":
         asyncio.run(download(sys.argv[1], Path(sys.argv[2])))
     except Exception as error:  # rattler's errors share no other base
         sys.exit(str(error))
+    os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
