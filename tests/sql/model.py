@@ -1,110 +1,17 @@
-"""The delivery contract, as plain data. It knows nothing of lanes, floors or handovers.
+"""The delivery contract, over plain data. It knows nothing of lanes, watermarks or rechecks.
 
 Where the contract leaves the engine a choice, the model is told the choice and checks it.
+
+A receive may pass over a message only while an open transaction holds it or its key. Each addition
+to `may_hold` and `may_hold_keys` is an edge that docs/guarantees.md states.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+from tests.sql.model_state import Claim, Message, newest
 
 ON_TIME = 120_000  # how many milliseconds late a tick may be, and not count as missed
-
-
-@dataclass(frozen=True)
-class Options:
-    max_attempts: int
-    max_leased: int | None = None
-    dead_letters_block_key: bool = False
-    dedupe_window: int = 0
-    archive: bool = False
-
-
-@dataclass(frozen=True)
-class Message:
-    id: int
-    body: dict
-    due: int
-    key: str | None = None
-    dedupe: str | None = None
-    priority: int = 0
-    expires_at: int | None = None
-    place: str = "live"  # or dead, archived, gone
-    attempt: int = 0
-    receipt: int | None = None  # from a delivery until it is settled; the lease ends at `due`
-    call: object = None  # the receive that delivered it
-    waited: bool = False
-
-    @property
-    def rank(self):
-        return -self.priority, self.id
-
-
-@dataclass(frozen=True)
-class Claim:
-    """A dedupe key's message, and when the key is free again if that is known."""
-
-    id: int
-    until: int | None
-    live: bool
-
-
-def newest(*claims):
-    """The claim of the last message to take a key, or the first given of that message's."""
-    return max(filter(None, claims), key=lambda claim: claim.id, default=None)
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """Ticks at each multiple of `period`. Two are equal if they were defined alike."""
-
-    period: int
-    missed: str
-    body: dict
-    options: dict
-    next_tick: int = field(default=0, compare=False)
-    last_tick: int | None = field(default=None, compare=False)
-
-    def tick_after(self, time):
-        return (time // self.period + 1) * self.period
-
-
-@dataclass
-class Work:
-    """What an open transaction has done to one queue."""
-
-    messages: dict = field(default_factory=dict)
-    claims: dict = field(default_factory=dict)
-    dedupes_sent: set = field(default_factory=set)
-    keys: set = field(default_factory=set)  # those whose messages it may have locked
-    locked: set = field(default_factory=set)  # messages that it locked and left unchanged
-    schedules: dict = field(default_factory=dict)  # None for one that it removed
-    admitting: bool = False
-    keeping_up: bool = False
-    crossed: set = field(default_factory=set)  # keys on which a rival has committed meanwhile
-
-    def copy(self):
-        parts = (self.messages, self.claims, self.dedupes_sent, self.keys, self.locked)
-        copies = (part.copy() for part in (*parts, self.schedules))
-        return Work(*copies, self.admitting, self.keeping_up, self.crossed)
-
-
-class Queue:
-    def __init__(self, name, options, clock):
-        self.name, self.options, self.clock = name, options, clock
-        self.paused = False
-        self.last_id = 0
-        self.receipts = set()
-        self.committed = Work()
-        self.open = defaultdict(Work)
-
-    def commit(self, session):
-        work = self.open.pop(session, Work())
-        merged = self.committed.messages | work.messages
-        self.committed.messages = {id: m for id, m in merged.items() if m.place != "gone"}
-        for dedupe, claim in work.claims.items():
-            self.committed.claims[dedupe] = newest(claim, self.committed.claims.get(dedupe))
-        self.committed.schedules |= work.schedules
-        for rival in self.open.values():
-            rival.crossed |= rival.keys & work.keys
 
 
 class View:
@@ -124,20 +31,36 @@ class View:
 
     def put(self, message, **changes):
         self.work.messages[message.id] = replace(message, **changes)
-        if message.key:
-            self.work.keys.add(message.key)
 
     # Who holds what
 
-    def written(self, message):
-        return any(message.id in rival.messages for rival in self.rivals)
+    def held(self, message):
+        """Another transaction certainly holds it."""
+        return any(message.id in r.messages or message.id in r.holds for r in self.rivals)
+
+    def may_be_held(self, message):
+        return self.held(message) or any(message.id in r.may_hold for r in self.rivals)
+
+    def key_may_be_held(self, key):
+        """Whoever holds a message that was delivered and is not settled holds its key too."""
+        return key is not None and (
+            any(key in rival.may_hold_keys for rival in self.rivals)
+            or any(m.key == key and m.receipt and self.may_be_held(m) for m in self.all())
+        )
 
     def contended(self, message):
-        """A rival may have locked it, while changing it or passing its key on, or tidying that."""
-        keyed = not self.leased(message) and any(
-            message.key in r.keys or (message.key and r.keeping_up) for r in self.rivals
-        )
-        return keyed or self.written(message) or any(message.id in r.locked for r in self.rivals)
+        return self.may_be_held(message) or self.key_may_be_held(message.key)
+
+    def may_be_parked(self, message):
+        """Since its last delivery, it was found waiting behind its key."""
+        parked = (self.work.parked, self.queue.committed.parked)
+        return any((message.id, message.deliveries) in each for each in parked)
+
+    def pass_turn(self, key):
+        """Settling, removing or redriving a message holds its key, and the key's next message."""
+        if key:
+            self.work.may_hold_keys.add(key)
+            self.work.may_hold |= {m.id for m in self.lines()[key][:1] if self.may_be_parked(m)}
 
     def twin_is_open(self, dedupe):
         return any(dedupe in rival.dedupes_sent for rival in self.rivals)
@@ -159,7 +82,7 @@ class View:
         return due if expires_at is None else max(self.now, min(due, expires_at))
 
     def doomed(self, message):
-        spent = message.attempt >= self.options.max_attempts
+        spent = message.spent >= self.options.max_attempts
         return message.due <= self.now and (self.expired(message) or spent)
 
     def lines(self):
@@ -214,12 +137,10 @@ class View:
         if replacing and claim and claim.live:
             first = self.get(claim.id)
             if id == first.id:
-                assert first.receipt is None and not self.written(first), (
-                    "replaced under a consumer"
-                )
+                assert first.receipt is None and not self.held(first), "replaced under a consumer"
                 self.put(first, body=body)
                 return
-            assert first.receipt or self.contended(first) or self.expired(first), (
+            assert first.receipt or self.may_be_held(first) or self.expired(first), (
                 "a waiting message was not replaced"
             )
         elif claim:
@@ -228,6 +149,7 @@ class View:
 
         assert id > self.queue.last_id, "ids only grow"
         self.queue.last_id = id
+        self.queue.keys.add(options.get("key"))
         expires_at = None if ttl is None else self.now + ttl
         self.work.messages[id] = Message(
             id,
@@ -243,49 +165,87 @@ class View:
             self.work.claims[dedupe] = Claim(id, until, live=True)
             self.work.dedupes_sent.add(dedupe)
 
+    def park_followers(self, ids):
+        """Of the messages that one call sent to a key, all but the first wait for their turn."""
+        keys = set()
+        for m in filter(None, map(self.get, ids)):
+            if m.key and m.key in keys:
+                self.work.parked.add((m.id, 0))
+            keys.add(m.key)
+
     # Receiving
 
     def allowance(self, wanted):
-        limit = self.options.max_leased
-        if self.queue.paused or (limit and any(rival.admitting for rival in self.rivals)):
-            return 0
-        if limit:
-            self.work.admitting = True
-            return max(0, min(wanted, limit - sum(map(self.leased, self.all()))))
-        return wanted
+        """The fewest and the most messages that the limits may leave room for."""
+        options = self.options
+        if not wanted or self.queue.paused or any(rival.admitting for rival in self.rivals):
+            return 0, 0
+        self.work.admitting = bool(options.max_leased or options.rate_limit)
+        if options.rate_limit:
+            times = self.queue.committed.deliveries + self.work.deliveries
+            recent = sum(time > self.now - options.rate_period for time in times)
+            wanted = min(wanted, options.rate_limit - recent)
+        if not options.max_leased:
+            return wanted, wanted
+
+        # A lapsed lease keeps its share while its message is held. Counting the shares holds those.
+        lapsed = [m for m in self.all() if m.receipt and not self.leased(m)]
+        self.work.may_hold |= {m.id for m in lapsed if not self.held(m)}
+        room = options.max_leased - sum(map(self.leased, self.all()))
+        return tuple(
+            max(0, min(wanted, room - sum(map(held, lapsed))))
+            for held in (self.may_be_held, self.held)
+        )
+
+    def sort_out_keys(self, matches, taken_keys):
+        """Note the messages that a receive may hold without taking or burying them."""
+        turns = {line[0].id for line in self.lines().values()}
+        for m in self.all():
+            if m.id in turns:
+                # It may bring this one back, or set out to take it and find the key held.
+                wanted = m.due <= self.now and matches(m) and not self.held(m)
+                if self.may_be_parked(m) or (wanted and self.key_may_be_held(m.key)):
+                    self.work.may_hold.add(m.id)
+                continue
+            # Whoever takes a key takes it from its lapsed leases, whatever the filter.
+            met = matches(m) or (m.receipt and m.key in taken_keys)
+            if met and m.key and m.due <= self.now and not self.held(m):
+                self.work.may_hold.add(m.id)
+                self.work.parked.add((m.id, m.deliveries))
 
     def take(self, rows, died, wanted, per_key=1, matches=lambda m: True):
         """Check what a receive or pop returned, and what it buried. Returns the messages."""
-        wanted = self.allowance(wanted)
-        keys = {m.key for m in self.all() if m.key}
-        for m in map(self.get, died):
-            assert m.place == "live" and self.doomed(m) and not self.written(m), f"{m} died"
-            self.leave(m, "dead")
+        fewest, most = self.allowance(wanted)
+        if most:
+            self.sort_out_keys(matches, {row.key for row in rows})
+        for m in map(self.get, sorted(died)):
+            assert m.place == "live" and self.doomed(m) and not self.held(m), f"{m} died"
+            self.bury(m)
 
         got = [self.get(row.id) for row in rows]
-        assert len(got) <= wanted
+        assert len(got) <= most, "more than was asked for, or than the limits allow"
         assert all(m and m.place == "live" for m in got), f"not all of {rows} are live"
         assert [m.rank for m in got] == sorted({m.rank for m in got}), "unsorted or repeated"
         for row, m in zip(rows, got, strict=True):
-            assert (row.body, row.key, row.attempt) == (m.body, m.key, m.attempt + 1)
+            assert (row.body, row.key, row.attempt) == (m.body, m.key, m.spent + 1)
+            assert row.lapses == m.lapses + bool(m.receipt)
             assert m.due <= self.now and matches(m) and not self.doomed(m), f"{m} was delivered"
-            assert not self.written(m), f"{m} belongs to another transaction"
+            assert not self.held(m), f"{m} belongs to another transaction"
         for key in {m.key for m in got if m.key}:
             run = [m for m in got if m.key == key]
             assert run == self.lines()[key][: min(len(run), per_key)], f"{run} is out of turn"
             assert not self.other_leases_on_key(run[0], None), f"key {key} has two holders"
+            assert not any(key in rival.holds_keys for rival in self.rivals), f"key {key} is held"
 
-        if wanted:
-            self.check_nothing_was_passed_over(got, wanted, matches, died)
-            self.work.keys |= keys
+        if fewest or got:
+            self.check_nothing_was_passed_over(got, max(fewest, len(got)), matches, died)
+        self.work.deliveries += [self.now] * len(got)
         return got
 
     def check_nothing_was_passed_over(self, got, wanted, matches, died):
         taken = {m.id for m in got}
         ready = self.ready()
         passed = [m for m in ready if m.id not in taken and matches(m) and not self.contended(m)]
-        # A key that two transactions changed at once passes on when both have ended.
-        passed = [m for m in passed if m.key not in self.work.crossed]
         if len(got) < wanted:
             assert not passed, f"{passed[0]} is available"
             return
@@ -306,8 +266,24 @@ class View:
         for row in rows:
             assert (row.id, row.receipt) not in self.queue.receipts, "a receipt was used before"
             self.queue.receipts.add((row.id, row.receipt))
-            changes = {"attempt": row.attempt, "receipt": row.receipt, "due": self.now + lease}
-            self.put(self.get(row.id), **changes, call=call, waited=True)
+            m = self.get(row.id)
+            counts = {"attempt": row.attempt, "lapses": row.lapses, "deliveries": m.deliveries + 1}
+            terms = {"receipt": row.receipt, "due": self.now + lease, "call": call}
+            self.put(m, **counts, **terms, waited=True, excused=False)
+            if m.key:
+                self.work.may_hold_keys.add(m.key)
+
+    def guard(self, message, alone):
+        """Apply the rule for crashing messages to one that was just leased. Returns its status."""
+        last = message.attempt >= self.options.max_attempts
+        if message.lapses >= (1 if last else 2):
+            if alone:
+                return "suspect"
+            self.release(message, 0)
+            return "spared"
+        if last and self.options.max_attempts > 1:
+            self.excuse(message)
+        return None
 
     # Settling
 
@@ -320,39 +296,60 @@ class View:
     def leave(self, message, place, window=True):
         claim = self.claim(message.dedupe)
         self.put(message, place=place, dedupe=None)
+        self.pass_turn(message.key)
         if claim and claim.id == message.id:
             until = self.now + (self.options.dedupe_window if window else 0)
             self.work.claims[message.dedupe] = Claim(message.id, until, live=False)
 
+    def bury(self, message):
+        self.leave(replace(message, lapses=message.lapses + bool(message.receipt)), "dead")
+
     def ack(self, message, _=None):
         self.leave(message, "archived" if self.options.archive else "gone")
+
+    def give_back(self, message, delay, attempt):
+        due = self.due(delay, message.expires_at)
+        self.put(message, receipt=None, due=due, attempt=attempt, excused=False)
+        self.pass_turn(message.key)
 
     def retry(self, message, delay):
         if message.attempt >= self.options.max_attempts:
             self.reject(message)
         else:
-            self.put(message, receipt=None, due=self.due(delay, message.expires_at))
+            self.give_back(message, delay, message.attempt)
 
     def release(self, message, delay):
-        self.put(
-            message,
-            receipt=None,
-            due=self.due(delay, message.expires_at),
-            attempt=message.attempt - 1,
-        )
+        self.give_back(message, delay, message.attempt - 1)
 
     def reject(self, message, _=None):
-        self.leave(replace(message, receipt=None), "dead")
+        self.bury(replace(message, receipt=None))
 
-    def extend(self, message, lease):
-        assert not self.other_leases_on_key(message, message.call), "the key has two holders"
-        self.put(message, due=self.now + lease)
-        limit = self.options.max_leased
-        assert not limit or sum(map(self.leased, self.all())) <= limit, "more leases than the limit"
+    def may_have_lost_key(self, message):
+        return not self.leased(message) and self.may_be_parked(message)
+
+    def extend(self, message, lease, done):
+        """A lapsed lease has lost its share of max_leased, and may have lost its key."""
+        if self.options.max_leased:
+            assert done == self.leased(message), f"{message} and its share"
+        assert done or self.options.max_leased or self.may_have_lost_key(message), "refused"
+        if done:
+            assert not self.other_leases_on_key(message, message.call), "the key has two holders"
+            self.put(message, due=self.now + lease)
+        else:
+            self.work.may_hold.add(message.id)
+
+    def hold(self, message):
+        self.work.holds.add(message.id)
+        if message.key and not self.may_have_lost_key(message):
+            self.work.holds_keys.add(message.key)
+
+    def excuse(self, message):
+        self.put(message, excused=True)
 
     def redrive(self, message):
         fresh = {"attempt": 0, "receipt": None, "expires_at": None, "due": self.now}
-        self.put(message, place="live", waited=True, **fresh)
+        self.put(message, place="live", waited=True, excused=False, **fresh)
+        self.pass_turn(message.key)
 
     # Schedules and upkeep
 
@@ -388,10 +385,12 @@ class View:
             sent += [(name, tick) for tick in ticks]
         return sent
 
-    def expire(self, died):
-        """Check what upkeep buried."""
+    def keep_up(self, died):
+        """Check what upkeep buried. It also holds the keys that it finds empty."""
         overdue = [m for m in self.all() if self.expired(m) and not self.leased(m)]
-        assert died <= {m.id for m in overdue if not self.written(m)}, "buried too soon"
-        assert died >= {m.id for m in overdue if not self.contended(m)}, "not buried"
-        for id in died:
-            self.leave(self.get(id), "dead")
+        assert died <= {m.id for m in overdue if not self.held(m)}, "buried too soon"
+        assert died >= {m.id for m in overdue if not self.may_be_held(m)}, "not buried"
+        for id in sorted(died):
+            self.bury(self.get(id))
+        self.work.keeping_up = True
+        self.work.may_hold_keys |= self.queue.keys - {m.key for m in self.all()}

@@ -3,46 +3,31 @@
 TRUNKLINE_EXAMPLES=2000 makes a longer search, from a new seed.
 """
 
-import itertools
 import os
 from collections import Counter
-from contextlib import contextmanager
-from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import rule, run_state_machine_as_test
 from psycopg.types.json import Json, Jsonb
 
 from tests.sql.clock import HOUR, SECOND, Clock
-from tests.sql.model import Options, Queue, Schedule, View
+from tests.sql.machine import AUTOCOMMIT, Machine, one_of
+from tests.sql.model import View
+from tests.sql.model_state import Schedule
 
-DURATIONS = {"lease", "delay", "ttl", "dedupe_window"}
-AUTOCOMMIT = 0
 MINUTE = 60 * SECOND
 CRONS = {5 * MINUTE: "*/5 * * * *", 12 * MINUTE: "*/12 * * * *", HOUR: "@hourly"}
-
-
-def one_of(*values):
-    return st.sampled_from(values)
-
 
 sessions = one_of(0, 0, 1, 2, 3)
 queues = one_of(0, 0, 0, 0, 0, 1)
 durations = one_of(0, 20 * SECOND, HOUR)
 keys = one_of(None, "a", "a", "b")
 dedupes = one_of(None, "x", "y")
+outcomes = one_of("ack", "retry", "release", "reject")
 picks = st.lists(st.integers(0, 7), min_size=1, max_size=3)
-queue_options = st.builds(
-    Options,
-    max_attempts=one_of(5, 2, 1),
-    max_leased=one_of(None, None, None, 2),
-    dead_letters_block_key=st.booleans(),
-    dedupe_window=one_of(0, 20 * SECOND),
-    archive=st.booleans(),
-)
 send_options = st.just({}) | st.fixed_dictionaries(
     {}, optional={"delay": durations, "priority": one_of(1, -2, 2), "ttl": durations}
 )
@@ -53,7 +38,6 @@ schedules = st.builds(
     body=one_of({"third": 0}, {"third": 1}),
     options=one_of({}, {"key": "a"}, {"priority": 1, "ttl": 20 * SECOND}),
 )
-numbers = itertools.count(1)
 
 
 def pick(items, positions):
@@ -66,86 +50,8 @@ def milliseconds(time):
     return time and (time - datetime(2100, 1, 1, tzinfo=UTC)) // timedelta(milliseconds=1)
 
 
-class Engine(RuleBasedStateMachine):
-    """Session 0 commits each call. The others stay in a transaction until a rule ends it."""
-
-    def __init__(self, connections, clock):
-        super().__init__()
-        self.connections, self.clock = connections, clock
-        self.topic = f"run{next(numbers)}"
-        self.queues = []
-        self.savepoints = {}  # for each open transaction, a stack of what it had done
-        self.deliveries = [[], []]
-        self.sound = True
-
-    def call(self, session, function, *positional, select="*", **named):
-        for name in DURATIONS & named.keys():
-            named[name] = timedelta(milliseconds=named[name])
-        arguments = ", ".join(["%s"] * len(positional) + [f"{name} => %s" for name in named])
-        query = f"select {select} from trunkline.{function}({arguments})"
-        return self.connections[session].rows(query, *positional, *named.values())
-
-    def values(self, *arguments, **named):
-        return [row[0] for row in self.call(*arguments, **named)]
-
-    def arrivals(self, session, view):
-        """The messages that are newer than any that the model knows."""
-        return self.call(session, "peek", view.queue.name, view.queue.last_id, 10000)
-
-    def deaths(self, session, view):
-        dead = self.values(session, "dead_letters", view.queue.name, 0, 10000, select="id")
-        return set(dead) - {m.id for m in view.all("dead")}
-
-    @contextmanager
-    def step(self, session, queue):
-        self.sound = False
-        self.clock.advance(11)
-        if session != AUTOCOMMIT and session not in self.savepoints:
-            self.connections[session].run("begin")
-            self.savepoints[session] = []
-        yield View(self.queues[queue], session), self.queues[queue].name
-        for each in self.queues:
-            each.commit(AUTOCOMMIT)
-        self.sound = True
-
-    @initialize(options=st.tuples(queue_options, queue_options))
-    def create(self, options):
-        self.bodies = ({"n": n, "third": n % 3} for n in itertools.count())
-        for suffix, chosen in zip("ab", options, strict=True):
-            name = self.topic + suffix
-            self.call(AUTOCOMMIT, "create_queue", name, **asdict(chosen))
-            self.call(AUTOCOMMIT, "bind", name, f"{self.topic}.{'#' if suffix == 'a' else '*'}")
-            self.queues.append(Queue(name, chosen, self.clock))
-
-    # Transactions and time
-
-    @rule(session=one_of(1, 2, 3), ending=one_of("commit", "commit", "rollback"))
-    def end(self, session, ending):
-        if self.savepoints.pop(session, None) is not None:
-            self.connections[session].run(ending)
-            for queue in self.queues:
-                if ending == "commit":
-                    queue.commit(session)
-                queue.open.pop(session, None)
-
-    @rule(session=one_of(1, 2, 3), action=one_of("savepoint", "rollback to", "release"))
-    def savepoint(self, session, action):
-        with self.step(session, 0):
-            stack = self.savepoints[session]
-            if action == "savepoint" or not stack:
-                self.connections[session].run("savepoint s")
-                stack.append([queue.open[session].copy() for queue in self.queues])
-                return
-            self.connections[session].run(f"{action} s")
-            if action == "release":
-                stack.pop()
-            else:
-                for queue, work in zip(self.queues, stack[-1], strict=True):
-                    queue.open[session] = work.copy()
-
-    @rule(time=one_of(2 * SECOND, 11 * SECOND, 21 * SECOND, HOUR))
-    def wait(self, time):
-        self.clock.advance(time)
+class Engine(Machine):
+    """Each rule makes calls, and checks what they return against the model."""
 
     # Sending
 
@@ -192,6 +98,8 @@ class Engine(RuleBasedStateMachine):
                 else:
                     firsts[own.get("dedupe")] = id
                     view.send(id, body, **own, **options)
+            if "dedupes" not in given:
+                view.park_followers(sent)
 
     @rule(session=sessions, words=one_of("", ".x", ".x.y"), key=keys, options=send_options)
     def publish(self, session, words, key, options):
@@ -207,7 +115,7 @@ class Engine(RuleBasedStateMachine):
 
     @rule(session=sessions, receiver=sessions, lease=durations, kept=one_of(0, 0, 2))
     def traffic(self, session, receiver, lease, kept):
-        """Enough ids go by for the floor to rise."""
+        """Enough ids go by for the watermark to rise."""
         with self.step(session, 0) as (view, name):
             body = next(self.bodies)
             sent = self.values(session, "send_batch", name, [Json(body)] * 410)
@@ -219,7 +127,8 @@ class Engine(RuleBasedStateMachine):
     @rule(session=sessions, lease=durations, kept=one_of(0, 2))
     def burst(self, session, lease, kept):
         with self.step(AUTOCOMMIT, 0) as (view, name):
-            if view.queue.paused or view.options.max_leased or len(view.all()) > 100:
+            limited = view.options.max_leased or view.options.rate_limit
+            if view.queue.paused or limited or len(view.all()) > 100:
                 return
             body = next(self.bodies)
             for id in self.values(AUTOCOMMIT, "send_batch", name, [Json(body)] * 410):
@@ -235,9 +144,11 @@ class Engine(RuleBasedStateMachine):
             page = archive[skipped:][:wanted]
             [done] = self.call(session, "replay", name, receiver.queue.name, after, wanted)
             assert (done.replayed, done.last_id) == (len(page), page[-1].id if page else after)
-            for row, m in zip(self.arrivals(session, receiver), page, strict=True):
+            copies = self.arrivals(session, receiver)
+            for row, m in zip(copies, page, strict=True):
                 assert (row.body, row.key, row.priority) == (m.body, m.key, m.priority)
                 receiver.send(row.id, m.body, key=m.key, priority=m.priority)
+            receiver.park_followers(row.id for row in copies)
 
     # Schedules
 
@@ -275,7 +186,6 @@ class Engine(RuleBasedStateMachine):
 
     def check_upkeep(self, session, view):
         """Each due tick was sent once, and in order. Returns how many."""
-        view.work.keeping_up = True
         ticks = []
         for row in self.arrivals(session, view):
             name, tick = row.headers["schedule"]["name"], row.headers["schedule"]["tick"]
@@ -283,19 +193,23 @@ class Engine(RuleBasedStateMachine):
             schedule = view.schedules()[name]
             view.send(row.id, schedule.body, **schedule.options)
         assert sorted(ticks, key=lambda sent: sent[0]) == view.run_schedules()
-        view.expire(self.deaths(session, view))
+        view.keep_up(self.deaths(session, view))
         return len(ticks)
 
     # Receiving
+
+    def check_taken(self, session, view, rows, wanted, *how):
+        if len(rows) < wanted:
+            assert self.values(session, "cut_short", view.queue.name) == [False]
+        return view.take(rows, self.deaths(session, view), wanted, *how)
 
     def take(self, session, queue, wanted, function="receive", third=None, **options):
         with self.step(session, queue) as (view, name):
             if third is not None:
                 options["body_contains"] = Jsonb({"third": third})
             rows = self.call(session, function, name, wanted, **options)
-            died = self.deaths(session, view)
-            per_key = options.get("per_key", 1)
-            got = view.take(rows, died, wanted, per_key, lambda m: third in (None, m.body["third"]))
+            how = options.get("per_key", 1), lambda m: third in (None, m.body["third"])
+            got = self.check_taken(session, view, rows, wanted, *how)
             if function == "pop":
                 for message in got:
                     view.ack(message)
@@ -330,12 +244,57 @@ class Engine(RuleBasedStateMachine):
     def pop(self, session, queue, wanted):
         self.take(session, queue, wanted, "pop")
 
+    @rule(
+        session=sessions,
+        queue=queues,
+        chosen=picks,
+        outcomes=st.none() | st.lists(outcomes, min_size=3, max_size=3),
+        delay=durations,
+        wanted=one_of(1, 2, 10, 0),
+        lease=durations,
+        alone=one_of(None, False, True),
+    )
+    def exchange(self, session, queue, chosen, outcomes, delay, wanted, lease, alone):
+        """With `alone` given, it is exchange_guarded."""
+        with self.step(session, queue) as (view, name):
+            given = list(
+                zip(pick(self.deliveries[queue], chosen), outcomes or ["ack"] * 3, strict=False)
+            )
+            current = [(m, verb) for d, verb in given if (m := view.current(*d, verb))]
+            if any(view.may_be_held(m) for m, _ in current):
+                given = current = []
+            ids, receipts = ([d[n] for d, _ in given] for n in (0, 1))
+            options = {} if alone is None else {"alone": alone}
+            if outcomes:
+                options["outcomes"] = [verb for _, verb in given]
+                options["delays"] = [timedelta(milliseconds=delay)] * len(given)
+            function = "exchange" if alone is None else "exchange_guarded"
+            rows = self.call(session, function, name, ids, receipts, wanted, lease=lease, **options)
+
+            stale = set(ids) - {m.id for m, _ in current}
+            reports, rows = rows[: len(stale)], rows[len(stale) :]
+            assert {(row.id, row.receipt) for row in reports} == {(id, None) for id in stale}
+            for message, verb in current:
+                getattr(view, verb)(message, delay)
+            self.check_taken(session, view, rows, wanted)
+            view.lease(rows, lease)
+            self.deliveries[queue] += [(row.id, row.receipt) for row in rows[:6]]
+            if alone is not None:
+                statuses = [view.guard(view.get(row.id), alone) for row in rows]
+                assert [row.status for row in reports + rows] == ["stale"] * len(stale) + statuses
+
+    @rule(session=sessions, queue=queues, crashes=one_of(1, 2), alone=st.booleans())
+    def crash(self, session, queue, crashes, alone):
+        """Leases lapse at once, as if each consumer died."""
+        for _ in range(crashes + 1):
+            self.exchange(session, queue, [], None, 0, 2, 0, alone)
+
     # Settling and removing
 
     def apply(self, session, queue, verb, deliveries, duration):
         with self.step(session, queue) as (view, name):
             current = [m for d in deliveries if (m := view.current(*d, verb))]
-            if not deliveries or any(map(view.contended, current)):
+            if not deliveries or any(map(view.may_be_held, current)):
                 return
             option = {"extend": "lease", "retry": "delay", "release": "delay"}.get(verb)
             options = {option: duration} if option else {}
@@ -346,12 +305,10 @@ class Engine(RuleBasedStateMachine):
                 columns = map(list, zip(*deliveries, strict=True))
                 changed = self.values(session, f"{verb}_batch", name, *columns, **options)
             if verb == "extend":
-                # A lapsed lease may have lost its key or its share of a limit.
-                shared = [m for m in current if m.key or view.options.max_leased]
-                refused = [m for m in shared if m.id not in changed and not view.leased(m)]
-                view.work.keys |= {m.key for m in refused if m.key}
-                view.work.locked |= {m.id for m in refused}
-                current = [m for m in current if m not in refused]
+                for message in current:
+                    view.extend(message, duration, message.id in changed)
+                assert sorted(changed) == sorted(m.id for m in current if m.id in changed)
+                return
             assert sorted(changed) == sorted(m.id for m in current)
             for message in current:
                 getattr(view, verb)(message, duration)
@@ -370,6 +327,24 @@ class Engine(RuleBasedStateMachine):
     def settle(self, session, queue, verb, chosen, duration):
         self.apply(session, queue, verb, pick(self.deliveries[queue], chosen), duration)
 
+    @rule(
+        session=sessions,
+        queue=queues,
+        verb=one_of("hold", "excuse"),
+        position=one_of(0, 0, 1, 2),
+        then=one_of(None, 0, 21 * SECOND),
+    )
+    def hold_or_excuse(self, session, queue, verb, position, then):
+        with self.step(session, queue) as (view, name):
+            for delivery in pick(self.deliveries[queue], [position]):
+                message = view.current(*delivery, verb)
+                if not (message and view.may_be_held(message)):
+                    assert self.values(session, verb, name, *delivery) == [bool(message)]
+                    if message:
+                        getattr(view, verb)(message)
+        if then is not None:
+            self.receive(AUTOCOMMIT, queue, 10, 20 * SECOND, then)
+
     @rule(session=sessions, chosen=picks, lease=durations, verb=one_of("ack", "retry"))
     def settle_and_receive(self, session, chosen, lease, verb):
         self.apply(session, 0, verb, pick(self.deliveries[0], chosen), 0)
@@ -379,7 +354,7 @@ class Engine(RuleBasedStateMachine):
     def remove(self, session, queue, chosen, how):
         with self.step(session, queue) as (view, name):
             messages = view.all() if how == "purge" else pick(view.all(), chosen)
-            if not messages or any(map(view.contended, messages)):
+            if not messages or any(map(view.may_be_held, messages)):
                 return
             if how == "purge":
                 forgotten = {m.dedupe for m in messages if m.dedupe}
@@ -397,7 +372,7 @@ class Engine(RuleBasedStateMachine):
     @rule(session=sessions, chosen=picks, verb=one_of("redrive", "redrive", "purge_dead_letters"))
     def clear_dead_letters(self, session, chosen, verb):
         with self.step(session, 0) as (view, name):
-            letters = pick([m for m in view.all("dead") if not view.written(m)], chosen)
+            letters = pick([m for m in view.all("dead") if not view.held(m)], chosen)
             assert self.values(session, verb, name, [m.id for m in letters]) == [len(letters)]
             for letter in letters:
                 if verb == "redrive":
@@ -450,9 +425,12 @@ class Engine(RuleBasedStateMachine):
             self.look(AUTOCOMMIT, queue)
         for time in (0, 21 * SECOND, 2 * HOUR):
             self.clock.advance(time)
-            for queue in range(len(self.queues)):
-                while self.take(AUTOCOMMIT, queue, 1000, "pop"):
-                    pass
+            for n, queue in enumerate(self.queues):
+                while True:
+                    if queue.options.rate_limit:
+                        self.clock.advance(queue.options.rate_period)
+                    if not self.take(AUTOCOMMIT, n, 1000, "pop"):
+                        break
         for queue in self.queues:
             assert View(queue, AUTOCOMMIT).ready() == []
 
@@ -461,7 +439,7 @@ class Engine(RuleBasedStateMachine):
 def test_the_engine_keeps_the_contract(connect):
     connections = [connect() for _ in range(4)]
     clock = Clock(connections[AUTOCOMMIT])
-    # These histories are short, so let every other message give its key a floor.
+    # These histories are short, so let every other message give its key a watermark.
     connections[AUTOCOMMIT].run("""
         create or replace function trunkline._is_milestone(id bigint) returns boolean
         language sql immutable as 'select id % 2 = 0'""")
