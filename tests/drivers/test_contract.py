@@ -110,6 +110,8 @@ def use_messages(client):
 def use_topics_and_schedules(client):
     assert client.bind("q", "a.#")
     assert [binding.pattern for binding in client.list_bindings()] == ["a.#"]
+    assert client.cut_short("q") is False
+    assert client.publish_batch("x.y.z", [0], allow_unbound=True) == {}
     first = client.publish("a.b", 1, deliver_at=datetime.now(UTC) + timedelta(hours=1))["q"]
     assert client.publish_batch("a", [2, 3], dedupes=[None, None]) == {"q": [first + 1, first + 2]}
     assert client.unbind("q", "a.#")
