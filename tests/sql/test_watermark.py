@@ -234,12 +234,12 @@ def test_a_send_after_the_clock_is_set_back_is_delivered(sql, clock, options):
 
 
 @lanes
-def test_a_send_from_while_the_clock_was_back_is_delivered_at_once(sql, clock, options):
+def test_a_send_from_while_the_clock_was_back_is_delivered(sql, clock, options):
     raise_watermark(sql, clock)
     clock.advance(-HOUR)
     sent = sql.client.send("q", 1, **options)
-    clock.advance(HOUR + SECOND)
-    assert drain(sql) == [sent]
+    clock.advance(HOUR + 11 * SECOND)
+    assert drain(sql) + drain(sql) == [sent]
 
 
 def test_a_key_passes_on_when_its_holder_acks_and_receives_in_one_transaction(sql, connect, clock):

@@ -37,6 +37,12 @@ language sql stable as $$
                 else pg_column_size(value) * 255::bigint end
 $$;
 
+create or replace function trunkline._size_at_most(body json, body_jsonb jsonb, headers jsonb)
+returns bigint language sql stable as $$
+    select trunkline._bytes_at_most(body) + trunkline._bytes_at_most(body_jsonb)
+        + trunkline._bytes_at_most(headers)
+$$;
+
 -- Cuts locked messages, given in order, to those that fit in `room` bytes, but to no fewer than
 -- `fewest`. Returns the room that is left, which is negative once one did not fit.
 create or replace function trunkline._fit(
@@ -57,5 +63,21 @@ begin
     where s.total > room or s.n = cardinality(places) limit 1;
     if room < 0 then
         places := places[1:greatest(last - 1, fewest)];
+    end if;
+end $$;
+
+-- As _fit, for messages that are to join those that a claim already has. Returns those that fit in
+-- `max_bytes` with them, and whether one did not. Most batches are far from it, and go unmeasured.
+create or replace function trunkline._fit_claim(
+    q trunkline.queue, have tid[], inout more tid[], max_bytes bigint, out is_full boolean
+) language plpgsql as $$
+declare
+    places tid[] := have || more;
+begin
+    is_full := false;
+    if max_bytes < (select sum(trunkline._size_at_most(m.body, m.body_jsonb, m.headers)::float8)
+                    from trunkline.message m where m.store = q.store and m.ctid = any(places)) then
+        select f.places[cardinality(have) + 1:], f.room < 0 into more, is_full
+        from trunkline._fit(q, places, max_bytes, greatest(cardinality(have), 1)) f;
     end if;
 end $$;

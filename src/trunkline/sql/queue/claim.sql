@@ -40,31 +40,28 @@ begin
     return places;
 end $$;
 
--- Returns the messages at these addresses, by priority and then id.
+-- Returns the messages at these addresses.
 create or replace function trunkline._entries(q trunkline.queue, places tid[])
 returns setof trunkline.entry language sql stable as $$
     select (trunkline._entry(m)).* from trunkline.message m
-    where m.store = q.store and m.ctid = any(places) order by m.priority desc, m.id
+    where m.store = q.store and m.ctid = any(places)
 $$;
 
--- Returns whether a claim may take the fast path: nothing is due in a timed lane, no lease has
--- lapsed below the watermark, and no key, limit or filter needs a look.
+-- Returns whether nothing has come due in a timed lane since the watermark, and no key awaits a recheck.
 create or replace function trunkline._only_express(
-    q trunkline.queue, w trunkline.watermark, o trunkline.claim_options, at timestamptz
+    q trunkline.queue, w trunkline.watermark, at timestamptz
 ) returns table (yes boolean) language sql stable as $$
-    select num_nonnulls(q.max_leased, q.rate_limit, w.lane_times, o.body_contains,
-                        o.headers_contain) = 0
-       and w.next_lapse > at
-       and (select m.lane from trunkline.message m
+    select (select m.lane from trunkline.message m
             where m.lane = any(trunkline._lanes()) and m.queue_id = q.id and m.store = q.store
               and m.due between w.from_time and at
             order by m.lane, m.due limit 1) is null
        and not exists (select from trunkline.recheck r
                        where r.queue_id = q.id and r.due >= w.from_time)
+    offset 0
 $$;
 
--- Leases up to `o.wanted` messages, or removes them, and returns them by priority and then id. On
--- the way it does the queue's housekeeping, within a budget, and raises the watermark.
+-- Leases up to `o.wanted` messages, or removes them, and returns them in no order. On the way it does
+-- the queue's housekeeping, within a budget, and raises the watermark.
 --
 -- The fast path takes fresh express messages with a HOT update, and drains them more than twice as
 -- fast as _claim_lanes and _lease do. Locking and leasing them in one statement was 15% slower with
@@ -90,34 +87,37 @@ begin
         w := trunkline._catch_up(q, w, num_nonnulls(o.body_contains, o.headers_contain) > 0);
     end if;
     at := clock_timestamp();
-    select e.yes into fast from trunkline._only_express(q, w, o, at) e;
-
-    if fast and o.wanted = 1 then  -- Starting the aggregates below costs more than this does.
-        select array[m.ctid], m.id, m.leased_until is null into places, reached, fast
-        from trunkline.message m
-        where m.queue_id = q.id and m.timed = 0 and m.store = q.store
-          and m.id >= w.from_id and m.id < trunkline._horizon(w)
-          and coalesce(m.leased_until <= at, true)
-        order by m.id limit 1 for update skip locked;
-    elsif fast then
+    if num_nonnulls(q.max_leased, q.rate_limit, w.lane_times, o.body_contains, o.headers_contain) > 0
+       or w.next_lapse <= at then
+        fast := false;
+    elsif o.wanted = 1 then  -- Starting the aggregates below costs more than this does.
+        select e.yes and l.leased_until is null, l.places, l.id into fast, places, reached
+        from trunkline._only_express(q, w, at) e left join lateral (
+            select array[m.ctid] as places, m.id, m.leased_until from trunkline.message m
+            where e.yes and m.queue_id = q.id and m.timed = 0 and m.store = q.store
+              and m.id >= w.from_id and m.id < trunkline._horizon(w)
+              and coalesce(m.leased_until <= at, true)
+            order by m.id limit 1 for update skip locked) l on true;
+    else
         if o.wanted >= 100 then
             -- Comparing xmax skips a rival's batch at a fifth of the cost of trying each lock.
             rivals := array(select x::xid from trunkline._open_xids(
                 pg_current_snapshot(),
                 pg_snapshot_xmax(pg_current_snapshot())::text::bigint + 8) x);
         end if;
-        select array_agg(l.ctid), min(l.id), count(l.leased_until) = 0,
-               sum(l.bytes::float8) > o.max_bytes
-        into places, reached, fast, oversized
-        from (select m.ctid, m.id, m.leased_until,
-                     trunkline._bytes_at_most(m.body) + trunkline._bytes_at_most(m.body_jsonb)
-                     + trunkline._bytes_at_most(m.headers) as bytes
-              from trunkline.message m
-              where m.queue_id = q.id and m.timed = 0 and m.store = q.store
-                and m.id >= w.from_id and m.id < trunkline._horizon(w)
-                and coalesce(m.leased_until <= at, true)
-                and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
-              order by m.id limit o.wanted for update skip locked) l;
+        select e.yes and a.lapsed = 0, a.places, a.reached, a.bytes > o.max_bytes
+        into fast, places, reached, oversized
+        from trunkline._only_express(q, w, at) e, lateral (
+            select array_agg(l.ctid), min(l.id), count(l.leased_until), sum(l.bytes::float8)
+            from (select m.ctid, m.id, m.leased_until,
+                         trunkline._size_at_most(m.body, m.body_jsonb, m.headers) as bytes
+                  from trunkline.message m
+                  where e.yes and m.queue_id = q.id and m.timed = 0 and m.store = q.store
+                    and m.id >= w.from_id and m.id < trunkline._horizon(w)
+                    and coalesce(m.leased_until <= at, true)
+                    and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
+                  order by m.id limit o.wanted for update skip locked) l
+        ) a (places, reached, lapsed, bytes);
     end if;
 
     if not fast then
@@ -127,29 +127,25 @@ begin
             perform trunkline._raise_watermark(q, w, null, cut_short);
         end if;
     else
-        if places is null or w.cut_short or trunkline._is_behind(w)
-           or reached - w.claimed_to > greatest(400, 3 * cardinality(places))
-           or w.from_time < at - interval '1 second' then
+        if w.cut_short or trunkline._is_behind(w)
+           or trunkline._is_low(q, w, cardinality(places), reached, at) then
             perform trunkline._after_express(q, w, o.wanted, cardinality(places), reached, at);
-        end if;
-        if oversized then
-            places := (trunkline._fit(q, places, o.max_bytes, 1)).places;
         end if;
         if places is null then
             return;
-        elsif not o.remove then
+        elsif oversized then
+            places := (trunkline._fit(q, places, o.max_bytes, 1)).places;
+        end if;
+        if not o.remove then
             at := clock_timestamp();
             stamp := trunkline._microseconds(at);
             at := at + o.lease;
-            -- Updating through a join with the array keeps its order, but costs more than this sort.
+            -- Updating through a join with the array keeps its order, but costs more than a sort.
             return query
-            with leased as (
-                update trunkline.message m
-                set leased_until = at, receipt = stamp, attempt = 1, consumer = o.consumer
-                where m.store = q.store and m.ctid = any(places)
-                returning (trunkline._entry(m)).*
-            )
-            select * from leased l order by l.id;
+            update trunkline.message m
+            set leased_until = at, receipt = stamp, attempt = 1, consumer = o.consumer
+            where m.store = q.store and m.ctid = any(places)
+            returning (trunkline._entry(m)).*;
             return;
         elsif q.archive then  -- so that the archive has its attempt
             places := trunkline._lease(q, places, o, null);
@@ -164,8 +160,16 @@ begin
     end if;
 end $$;
 
--- Raises the watermark, if that is due, after the fast path has found `got` messages from the id
--- `reached` on. Both are null if it found none.
+-- Returns whether the watermark is worth raising, after the fast path has found `got` messages from
+-- the id `reached` on. Both are null if it found none.
+create or replace function trunkline._is_low(
+    q trunkline.queue, w trunkline.watermark, got integer, reached bigint, at timestamptz
+) returns boolean language sql as $$
+    select coalesce(reached, trunkline._next_id(q)) - w.claimed_to > greatest(400, 3 * got)
+        or w.from_time < at - case when reached is null then interval '10 s' else '1 s' end
+$$;
+
+-- Raises the watermark after the fast path, if it is low or must say whether this was cut short.
 create or replace function trunkline._after_express(
     q trunkline.queue, w trunkline.watermark, wanted integer, got integer, reached bigint,
     at timestamptz
@@ -173,12 +177,9 @@ create or replace function trunkline._after_express(
 declare
     cut_short boolean := trunkline._is_behind(w) and coalesce(got, 0) < wanted;
 begin
-    reached := coalesce(reached, least(trunkline._next_id(q), trunkline._horizon(w)));
-    if cut_short or w.cut_short or (
-        (reached - w.claimed_to > greatest(400, 3 * got)
-         or w.from_time < at - (case when got is null then 10 else 1 end) * interval '1 second')
-        and trunkline._volunteers(w, wanted, at)
-    ) then
-        perform trunkline._raise_watermark(q, w, reached, cut_short);
+    if cut_short or w.cut_short
+       or (trunkline._is_low(q, w, got, reached, at) and trunkline._volunteers(w, wanted, at)) then
+        perform trunkline._raise_watermark(
+            q, w, coalesce(reached, least(trunkline._next_id(q), trunkline._horizon(w))), cut_short);
     end if;
 end $$;

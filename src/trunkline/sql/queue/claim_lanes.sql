@@ -95,6 +95,7 @@ declare
     last_round boolean;
     stride integer;
     picked tid[];
+    is_full boolean := false;  -- whether the next message would not fit in the bytes
     run record;
 begin
     leased := '{}';
@@ -151,33 +152,32 @@ begin
             end if;
             picked := trunkline._lock_available(q, seen.free, at, stride);
             if wanted > 1 then
-                select * into picked, o.max_bytes
-                from trunkline._fit(q, picked, o.max_bytes, (leased = '{}')::integer);
+                select * into picked, is_full from trunkline._fit_claim(q, leased, picked, o.max_bytes);
             end if;
         end if;
         if picked <> '{}' then
             chosen := trunkline._lease(
                 q, case when seen.keyed then trunkline._take_keys(q, picked) else picked end, o, 1);
-            if o.per_key > 1 and not o.interleave then
-                run := trunkline._lease_runs(
-                    q, chosen, wanted - cardinality(leased) - cardinality(chosen), o);
-                chosen := chosen || run.leased;
-                o.max_bytes := run.bytes_left;
-            end if;
             leased := leased || chosen;
             tried := tried || picked || chosen;
+            if o.per_key > 1 and not o.interleave then
+                run := trunkline._lease_runs(q, leased, chosen, wanted, o);
+                leased := leased || run.followers;
+                tried := tried || run.followers;
+                is_full := is_full or run.is_full;
+            end if;
         end if;
 
-        exit when cardinality(leased) >= wanted or o.max_bytes < 0 or last_round
+        exit when cardinality(leased) >= wanted or is_full or last_round
                or (seen.entries < depth and changed = 0 and cardinality(picked) < stride);
         depth := case when seen.entries < depth then depth else least(2 * depth, deepest) end;
     end loop;
 
     if o.per_key > 1 and o.interleave then
-        leased := leased || (trunkline._lease_runs(q, leased, wanted - cardinality(leased), o)).leased;
+        leased := leased || (trunkline._lease_runs(q, leased, leased, wanted, o)).followers;
     end if;
     if limited then
         perform trunkline._admit_leased(q, leased);
     end if;
-    cut_short := (cut_short or last_round) and cardinality(leased) < wanted and o.max_bytes >= 0;
+    cut_short := (cut_short or last_round) and cardinality(leased) < wanted and not is_full;
 end $$;

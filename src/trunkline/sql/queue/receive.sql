@@ -49,7 +49,8 @@ begin
     select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
         trunkline._wanted(max_messages, per_key, max_bytes), trunkline._lease_or_default(q, lease),
         consumer, max_bytes, per_key, interleave is true,
-        body_contains => body_contains, headers_contain => headers_contain)) e;
+        body_contains => body_contains, headers_contain => headers_contain)) e
+    order by e.priority desc, e.id;
 end $$;
 
 -- Removes up to `max_messages` and returns them: a receive and its ack in one step.
@@ -63,7 +64,8 @@ begin
     select e.id, null::bigint, greatest(e.attempt, 1), trunkline._body(e.body, e.body_jsonb),
            e.headers, e.key collate "default", e.priority, e.sent_at, null::timestamptz, e.lapses
     from trunkline._claim(q, trunkline._claim_options(
-        trunkline._wanted(max_messages, 1, null), q.lease, remove => true)) e;
+        trunkline._wanted(max_messages, 1, null), q.lease, remove => true)) e
+    order by e.priority desc, e.id;
 end $$;
 
 -- Settles messages as `settle` does, and returns the ids whose receipts were stale.
@@ -106,7 +108,8 @@ begin
     return query
     select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
         trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
-        consumer, max_bytes)) e;
+        consumer, max_bytes)) e
+    order by e.priority desc, e.id;
 end $$;
 
 -- Applies the rule for messages that crash their consumer to one that was just leased, and returns
@@ -167,5 +170,6 @@ begin
                 then trunkline._guard(q, e.id, e.receipt, e.attempt, e.lapses, alone) end
     from trunkline._claim(q, trunkline._claim_options(
         trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
-        consumer, max_bytes)) e;
+        consumer, max_bytes)) e
+    order by e.priority desc, e.id;
 end $$;

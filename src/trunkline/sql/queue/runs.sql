@@ -49,21 +49,22 @@ language sql stable as $$
     where c.store = q.store and c.ctid = any(heads) and r.fit
 $$;
 
--- Leases up to `room` followers of the leased `heads`, and returns where they now are, with what is
--- left of `o.max_bytes`. A run also ends before a message that is locked. Runs fill one after
--- another, or all in step if `o.interleave`.
+-- Leases followers of `heads`, which are among the `leased`, until there are `total` in all. Returns
+-- where they now are, and whether `o.max_bytes` stopped it. A run also ends before a message that is
+-- locked. Runs fill one after another, or all in step if `o.interleave`.
 create or replace function trunkline._lease_runs(
-    q trunkline.queue, heads tid[], room integer, o trunkline.claim_options,
-    out leased tid[], out bytes_left bigint
+    q trunkline.queue, leased tid[], heads tid[], total integer, o trunkline.claim_options,
+    out followers tid[], out is_full boolean
 ) language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
+    room integer := total - cardinality(leased);
     longest integer := least(o.per_key - 1, room);
     depth integer := longest;
     wanted record;
     runs record;
 begin
-    leased := '{}';
+    followers := '{}';
     if o.interleave and cardinality(heads) > 1 then
         -- Start from an even share, and look further only while short runs leave room.
         depth := least(longest, ceil(room::numeric / cardinality(heads)));
@@ -82,7 +83,8 @@ begin
         order by case when o.interleave then f.run_position end, f.priority desc, f.head,
                  f.run_position
         limit room) w;
-    select * into wanted.places, bytes_left from trunkline._fit(q, wanted.places, o.max_bytes, 0);
+    select * into wanted.places, is_full
+    from trunkline._fit_claim(q, leased, wanted.places, o.max_bytes);
 
     for runs in
         with locked as (
@@ -98,9 +100,9 @@ begin
         select l.run_position::integer, array_agg(l.place) as places
         from locked l where l.unbroken group by 1
     loop
-        leased := leased || trunkline._lease(q, runs.places, o, runs.run_position);
+        followers := followers || trunkline._lease(q, runs.places, o, runs.run_position);
     end loop;
-    if leased <> '{}' then
-        perform trunkline._widen_key_locks(q, leased);
+    if followers <> '{}' then
+        perform trunkline._widen_key_locks(q, followers);
     end if;
 end $$;

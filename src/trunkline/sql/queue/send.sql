@@ -62,7 +62,7 @@ declare
     drawn bigint[];  -- with dedupe keys: the id of each message that is to be inserted, else null
     followers boolean[];
     added_ids bigint[];
-    announced boolean;
+    announced bigint;
 begin
     if o.dedupes is not null then
         foreach q in array targets loop
@@ -103,20 +103,20 @@ begin
         where drawn is null or s.id is not null
         returning m.id
     )
-    select coalesce(array_agg(a.id), '{}') into added_ids from added a;
-
-    foreach q in array targets loop
+    select coalesce(array_agg(a.id), '{}'), (
         -- Asking whether a consumer waits takes a place in the server's lock table.
-        announced := case when cardinality(targets) > 100 then trunkline._notify(q, q.channel, true)
-                          else trunkline._announce(q) end;
-    end loop;
+        select count(case when cardinality(targets) > 100 then trunkline._notify(u.q, (u.q).channel, true)
+                          else trunkline._announce(u.q) end)
+        from (select unnest(targets) as q) u)
+    into added_ids, announced from added a;
     return coalesce(ids, added_ids);
 end $$;
 
 -- The fast path for one message with no dedupe key, which takes half the time of _send. Returns its
--- id.
+-- id. `o` is null for a message with no options but its headers, since even reading them costs 5%.
 create or replace function trunkline._send_one(
-    q trunkline.queue, body json, body_jsonb jsonb, o trunkline.send_options, out id bigint
+    q trunkline.queue, body json, body_jsonb jsonb, headers jsonb, o trunkline.send_options,
+    out id bigint
 ) language plpgsql as $$
 #variable_conflict use_variable
 declare
@@ -124,23 +124,25 @@ declare
     due timestamptz;
     expires_at timestamptz;
     lane smallint;
+    priority integer;
+    key text;
     timing record;
 begin
-    -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.
-    if (o.priority = 0 and o.delay = interval '0' and num_nonnulls(o.keys, o.ttl, o.deliver_at) = 0)
-       is not true then
+    if num_nulls(o) = 0 then
         timing := trunkline._timing(o);
         sent_at := timing.sent_at;
         expires_at := timing.expires_at;
-        lane := trunkline._first_lane(timing.due > sent_at, o.priority, o.keys[1], null, expires_at);
+        priority := o.priority;
+        key := o.keys[1];
+        lane := trunkline._first_lane(timing.due > sent_at, priority, key, null, expires_at);
         due := case when lane is not null then timing.due end;
     end if;
     insert into trunkline.message as m (
         id, queue_id, store, timed, lane, due, sent_at, expires_at, priority, key, headers, body,
         body_jsonb)
     values (trunkline._draw_id(q), q.id, q.store, (lane is not null)::integer, lane, due,
-            coalesce(sent_at, clock_timestamp()), expires_at, o.priority, o.keys[1], o.headers, body,
-            body_jsonb)
+            coalesce(sent_at, clock_timestamp()), expires_at, coalesce(priority, 0), key, headers,
+            body, body_jsonb)
     returning case when trunkline._announce(q) is not null then m.id end into id;
 end $$;
 
@@ -159,24 +161,27 @@ create or replace function trunkline.send(
     caller trunkline.caller default trunkline._caller()
 ) returns bigint language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue, 'produce', caller);
     document json := trunkline._json(body);
-    o trunkline.send_options;
+    q trunkline.queue;
 begin
+    -- PL/pgSQL prepares each expression again in every transaction, so the plain case meets few.
     if octet_length(document::text) <= 8388608 and delay = interval '0' and priority = 0
        and num_nonnulls(headers, key, dedupe, ttl, deliver_at) = 0 and not replace then
-        return trunkline._send_one(q, document, null, trunkline._send_options());
+        return trunkline._send_one(trunkline._queue(queue, 'produce', caller), document, null, null, null);
     end if;
-    perform trunkline._check_message(document, headers, key, dedupe);
-    o := trunkline._send_options(
-        headers, delay, deliver_at, priority, ttl, trunkline._if_given(key),
-        trunkline._if_given(dedupe), replace => replace is true);
+    q := trunkline._queue(queue, 'produce', caller);
+    if trunkline._is_odd_message(document, headers, key, dedupe) then
+        perform trunkline._check_message(document, headers, key, dedupe);
+    end if;
     if dedupe is not null then
-        return (trunkline._send(array[q], array[document], null, o))[1];
+        return (trunkline._send(array[q], array[document], null, trunkline._send_options(
+            headers, delay, deliver_at, priority, ttl, trunkline._if_given(key), array[dedupe],
+            replace => replace is true)))[1];
     elsif replace then
         perform trunkline._refuse('dedupe', 'given when replace is true', null);
     end if;
-    return trunkline._send_one(q, document, null, o);
+    return trunkline._send_one(q, document, null, headers, trunkline._send_options(
+        null, delay, deliver_at, priority, ttl, array[key]));
 end $$;
 
 -- Sends many messages and returns their ids, in input order. `headers_each`, `keys` and `dedupes`

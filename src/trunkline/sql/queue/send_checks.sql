@@ -28,6 +28,14 @@ begin
         hint = 'Convert it with to_json().';
 end $$;
 
+-- Returns false for most messages that _check_message would accept, without the cost of a call.
+create or replace function trunkline._is_odd_message(body json, headers jsonb, key text, dedupe text)
+returns boolean language sql stable as $$
+    select (octet_length(body::text) <= 8388608 and headers is null
+            and coalesce(octet_length(key), 1) between 1 and 1024
+            and coalesce(octet_length(dedupe), 1) between 1 and 1024) is not true
+$$;
+
 -- Raises unless these may be the parts of a message.
 create or replace function trunkline._check_message(body json, headers jsonb, key text, dedupe text)
 returns void language plpgsql stable as $$

@@ -13,14 +13,14 @@ language sql as $$
     select pg_sequence_last_value(q.wakeup) > trunkline._microseconds(clock_timestamp())
 $$;
 
--- Notifies channel "trunkline" with the queue's name if `waking`, and `channel` if given. It is a
--- function of its own so that a sender to a busy queue does not even prepare it.
-create or replace function trunkline._notify(q trunkline.queue, channel text, waking boolean)
+-- Notifies channel "trunkline" with the queue's name if a consumer waits or `always`, and `channel` if
+-- given. It is a function of its own so that a sender to a busy queue does not even prepare it.
+create or replace function trunkline._notify(q trunkline.queue, channel text, always boolean)
 returns boolean language plpgsql as $$
 begin
     return trunkline._may_notify() and num_nonnulls(
         case when channel is not null then pg_notify(channel, null) end,
-        case when waking then pg_notify('trunkline', q.name) end) > 0;
+        case when always or trunkline._is_awaited(q) then pg_notify('trunkline', q.name) end) > 0;
 end $$;
 
 -- Wakes the queue's waiting consumers, and returns whether there were any.
@@ -33,7 +33,7 @@ $$;
 create or replace function trunkline._announce(q trunkline.queue) returns boolean
 language sql as $$
     select case when q.channel is not null or trunkline._is_awaited(q)
-                then trunkline._notify(q, q.channel, trunkline._is_awaited(q)) else false end
+                then trunkline._notify(q, q.channel, false) else false end
 $$;
 
 -- Returns the first time, up to `until`, at which the queue may have a message to deliver.
@@ -42,20 +42,24 @@ create or replace function trunkline._next_available(
 ) returns timestamptz language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
-    far trunkline.watermark;
     soonest timestamptz;
 begin
     if q.paused then
         return null;
     end if;
-    far.from_time := until + interval '1 microsecond';
     select least(
         (select min(e.due) from (
             select coalesce(m.leased_until, at) as due from trunkline.message m
             where m.queue_id = q.id and m.timed = 0 and m.store = q.store and m.id >= w.from_id
             order by m.id limit 1000) e),
-        (select min(e.due) from unnest(trunkline._lanes() || trunkline._recheck_lane()) l (lane),
-            lateral (select * from trunkline._lane_entries(q, l.lane, w, far) limit 1) e),
+        (select min(e.due) from unnest(trunkline._lanes()) l (lane), lateral (
+            select m.due from trunkline.message m
+            where m.lane = l.lane and m.queue_id = q.id and m.store = q.store
+              and m.due between trunkline._lane_time(w, l.lane) and until
+            order by m.due limit 1) e),
+        (select r.due from trunkline.recheck r
+         where r.queue_id = q.id and r.due >= trunkline._lane_time(w, trunkline._recheck_lane())
+         order by r.due limit 1),
         w.next_lapse,
         case when w.cut_short or trunkline._is_behind(w) then at end
     ) into soonest;

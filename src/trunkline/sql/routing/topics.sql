@@ -77,46 +77,47 @@ returns setof trunkline.binding language sql stable as $$
 $$;
 
 -- Returns the queues that a checked topic reaches, by name, and keeps them from being dropped. The
--- caller must be allowed to produce on all of them: leaving one out would lose its copy.
-create or replace function trunkline._subscribers(topic text, words text[], caller trunkline.caller)
-returns trunkline.queue[] language plpgsql as $$
-begin
-    return array(
-        select s.q from (
-            select q from trunkline.queue q
-            where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
-            order by q.name offset 0) s
-        where case when trunkline._may(s.q, 'produce', caller) is not false
-                   then trunkline._keep_queue(s.q)
-                   else trunkline._deny('produce', (s.q).name, caller) end);
-end $$;
-
--- Sends checked messages to each queue that a topic reaches, and returns the queue and id of every
--- copy. Raises TL007 if it reaches none, unless `allow_unbound`.
-create or replace function trunkline._publish(
-    topic text, words text[], bodies json[], o trunkline.send_options, allow_unbound boolean,
-    caller trunkline.caller
-) returns table (queue text, id bigint) language plpgsql as $$
+-- caller must be allowed to produce on all of them: leaving one out would lose its copy. Raises TL007
+-- if there are none, unless `allow_unbound`.
+--
+-- It first tries _keep_queue written out, which saves a tenth of a publish to ten queues.
+create or replace function trunkline._subscribers(
+    topic text, words text[], allow_unbound boolean, caller trunkline.caller,
+    careful boolean default false
+) returns trunkline.queue[] language plpgsql as $$
 declare
-    targets trunkline.queue[] := trunkline._subscribers(topic, words, caller);
-    ids bigint[] := trunkline._send(targets, bodies, null, o);
-    q trunkline.queue;
-    copies integer := 0;
+    targets trunkline.queue[];
 begin
-    if cardinality(targets) = 0 and cardinality(bodies) > 0 and allow_unbound is not true then
+    targets := array(
+        select q from trunkline.queue q
+        where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
+          and case when not trunkline._may(q, 'produce', caller)
+                       then trunkline._deny('produce', q.name, caller)
+                   when careful then trunkline._keep_queue(q)
+                   else num_nulls(pg_sequence_last_value(q.ids)) >= 0 end
+        -- A bare name would have the planner read every queue, through the index on the names.
+        order by q.name || '');
+    if targets = '{}' and allow_unbound is not true then
         raise exception using errcode = 'TL007',
             message = format('no queue is bound to topic %s, so the message would be lost',
                              to_json(topic)),
             hint = 'Bind a queue to it, or pass allow_unbound.';
     end if;
-    foreach q in array targets loop
-        queue := q.name;
-        foreach id in array ids[copies + 1:copies + cardinality(bodies)] loop
-            return next;
-        end loop;
-        copies := copies + cardinality(bodies);
-    end loop;
+    return targets;
+exception when internal_error or out_of_memory then
+    if careful then
+        raise;
+    end if;
+    return trunkline._subscribers(topic, words, allow_unbound, caller, true);
 end $$;
+
+-- Returns the queue and id of each copy, given what _send returned.
+create or replace function trunkline._copies(targets trunkline.queue[], ids bigint[])
+returns table (queue text, id bigint) language sql immutable as $$
+    select (u.q).name collate "default", unnest(ids[u.n * s.size + 1:(u.n + 1) * s.size])
+    from (select unnest(targets) as q, generate_series(0, cardinality(targets) - 1) as n) u,
+         lateral (select cardinality(ids) / cardinality(targets)) s (size)
+$$;
 
 -- Returns all bindings, or those of one queue, or those that a topic matches.
 create or replace function trunkline.list_bindings(
@@ -159,13 +160,15 @@ create or replace function trunkline.publish_batch(
 ) returns table (queue text, id bigint) language plpgsql security definer as $$
 declare
     words text[] := trunkline._words('topic', topic);
+    targets trunkline.queue[];
+    ids bigint[];
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
-    return query select * from trunkline._publish(
-        topic, words, bodies,
-        trunkline._send_options(headers, delay, deliver_at, priority, ttl, keys, dedupes, headers_each),
-        allow_unbound, caller);
+    targets := trunkline._subscribers(topic, words, allow_unbound or cardinality(bodies) = 0, caller);
+    ids := trunkline._send(targets, bodies, null, trunkline._send_options(
+        headers, delay, deliver_at, priority, ttl, keys, dedupes, headers_each));
+    return query select * from trunkline._copies(targets, ids);
 end $$;
 
 -- Sends one message to each queue with a binding that matches. The options are send's.
@@ -185,11 +188,15 @@ create or replace function trunkline.publish(
 declare
     words text[] := trunkline._words('topic', topic);
     document json := trunkline._json(body);
+    targets trunkline.queue[];
+    ids bigint[];
 begin
-    perform trunkline._check_message(document, headers, key, dedupe);
-    return query select * from trunkline._publish(
-        topic, words, array[document],
-        trunkline._send_options(headers, delay, deliver_at, priority, ttl, trunkline._if_given(key),
-                                trunkline._if_given(dedupe)),
-        allow_unbound, caller);
+    if trunkline._is_odd_message(document, headers, key, dedupe) then
+        perform trunkline._check_message(document, headers, key, dedupe);
+    end if;
+    targets := trunkline._subscribers(topic, words, allow_unbound, caller);
+    ids := trunkline._send(targets, array[document], null, trunkline._send_options(
+        headers, delay, deliver_at, priority, ttl, trunkline._if_given(key),
+        trunkline._if_given(dedupe)));
+    return query select * from trunkline._copies(targets, ids);
 end $$;

@@ -1,8 +1,7 @@
--- Proof of who is calling: the role, the server process and the statement. A value can be made only
--- while that role is current_user. See callers.sql.
-create domain trunkline.caller as bigint[] constraint is_current_user check (value = array[
-    to_regrole(quote_ident(current_user))::oid::bigint, pg_backend_pid(),
-    (date_part('epoch', pg_catalog.statement_timestamp()) * 1e6::float8)::bigint]);
+-- Proof of who is calling: the role, the server process and the statement's time. A value can be made
+-- or changed only while that role is current_user. See callers.sql.
+create domain trunkline.caller as bigint[]
+constraint is_current_user check (pg_get_userbyid(value[1]::oid) = current_user is true);
 grant usage on domain trunkline.caller to public;
 
 -- What a receive returns.

@@ -9,9 +9,8 @@ alter table trunkline.message rename track to timed;
 alter table trunkline.message rename slot to run_position;
 alter table trunkline.admission add column pruned_to timestamptz;
 
-create domain trunkline.caller as bigint[] constraint is_current_user check (value = array[
-    to_regrole(quote_ident(current_user))::oid::bigint, pg_backend_pid(),
-    (date_part('epoch', pg_catalog.statement_timestamp()) * 1e6::float8)::bigint]);
+create domain trunkline.caller as bigint[]
+constraint is_current_user check (pg_get_userbyid(value[1]::oid) = current_user is true);
 grant usage on domain trunkline.caller to public;
 create type trunkline.entry as (
     id bigint,

@@ -81,7 +81,8 @@ declare
     w trunkline.watermark;
 begin
     select * into w from trunkline._newest_watermark(q, 'claim', '');
-    return case when w.open_xids is null and w.clock_resets = trunkline._clock_resets() then w
+    -- A reset of the clock that has since been made up is noticed when the watermark is next raised.
+    return case when w.open_xids is null and w.taken_at <= clock_timestamp() then w
                 else trunkline._lowered(w, pg_current_snapshot()) end;
 end $$;
 

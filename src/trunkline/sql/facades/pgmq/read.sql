@@ -15,7 +15,7 @@ begin
     if q.grouped then
         return query
         select (pgmq._record(e)).* from pgmq._claim_by_id(pgmq._group(q), o) e order by e.id;
-    elsif qty = 1 then
+    elsif qty = 1 then  -- Starting a sort costs more than this branch.
         return query select (pgmq._record(e)).* from trunkline._claim(q, o) e;
     else
         return query select (pgmq._record(e)).* from trunkline._claim(q, o) e order by e.id;

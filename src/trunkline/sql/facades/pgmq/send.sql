@@ -14,11 +14,11 @@ $$;
 -- Sends one message to a queue that the caller may send to.
 create or replace function pgmq._put(
     q trunkline.queue, msg jsonb, headers jsonb, available_at timestamptz
-) returns bigint language sql as $$
-    select trunkline._send_one(q, null, msg, trunkline._send_options(
-        headers, deliver_at => available_at,
-        keys => case when q.grouped then array[pgmq._group_key(headers)] end))
-$$;
+) returns bigint language plpgsql as $$
+begin
+    return trunkline._send_one(q, null, msg, headers, trunkline._send_options(
+        deliver_at => available_at, keys => case when q.grouped then array[pgmq._group_key(headers)] end));
+end $$;
 
 create or replace function pgmq._check_batch(msgs jsonb[], headers jsonb[]) returns void
 language plpgsql immutable as $$
@@ -55,6 +55,9 @@ create or replace function pgmq._send(
 declare
     q trunkline.queue := pgmq._trunkline_queue(queue_name, 'produce', caller);
 begin
+    if delay = 0 and not q.grouped then  -- The usual case, without the cost of another call.
+        return trunkline._send_one(q, null, msg, headers, null);
+    end if;
     return pgmq._put(q, msg, headers, pgmq._delay(delay));
 end $$;
 

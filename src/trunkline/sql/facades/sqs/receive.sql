@@ -48,8 +48,7 @@ begin
         repeating := true;
         earlier.ids := array(
             select trunkline.extend_batch(q.name, earlier.ids, earlier.receipts, o.lease, caller => caller));
-        taken := array(select m from unnest(earlier.ids) u (id), trunkline._get(q, u.id) m
-                       order by m.priority desc, m.id);
+        taken := array(select m from unnest(earlier.ids) u (id), trunkline._get(q, u.id) m);
     else
         earlier.until := clock_timestamp() + interval '5 minutes';
         taken := array(select e from trunkline._claim(q, o) e);
@@ -92,7 +91,8 @@ begin
         from (select * from trunkline._claim(q, o) where attempt_name is null
               union all
               select * from trunkline._sqs_receive_once(q, o, attempt_name, caller)
-              where attempt_name is not null) r) m;
+              where attempt_name is not null) r
+        order by r.priority desc, r.id) m;
     return json_build_array(
         trunkline._sqs_id_prefix(q), coalesce(messages, '[]'),
         coalesce(trunkline._sqs_settings(q) -> 'ReceiveMessageWaitTimeSeconds', '0'), coalesce(size, 0));
