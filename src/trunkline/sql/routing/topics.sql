@@ -77,18 +77,14 @@ returns setof trunkline.binding language sql stable as $$
 $$;
 
 -- Returns the queues that a checked topic reaches, by name, and keeps them from being dropped. The
--- caller must be allowed to produce on all of them: leaving one out would lose its copy. Raises TL007
--- if there are none, unless `allow_unbound`.
+-- caller must be allowed to produce on all of them: leaving one out would lose its copy.
 --
 -- It first tries _keep_queue written out, which saves a tenth of a publish to ten queues.
 create or replace function trunkline._subscribers(
-    topic text, words text[], allow_unbound boolean, caller trunkline.caller,
-    careful boolean default false
+    topic text, words text[], caller trunkline.caller, careful boolean default false
 ) returns trunkline.queue[] language plpgsql as $$
-declare
-    targets trunkline.queue[];
 begin
-    targets := array(
+    return array(
         select q from trunkline.queue q
         where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
           and case when not trunkline._may(q, 'produce', caller)
@@ -97,18 +93,20 @@ begin
                    else num_nulls(pg_sequence_last_value(q.ids)) >= 0 end
         -- A bare name would have the planner read every queue, through the index on the names.
         order by q.name || '');
-    if targets = '{}' and allow_unbound is not true then
-        raise exception using errcode = 'TL007',
-            message = format('no queue is bound to topic %s, so the message would be lost',
-                             to_json(topic)),
-            hint = 'Bind a queue to it, or pass allow_unbound.';
-    end if;
-    return targets;
 exception when internal_error or out_of_memory then
     if careful then
         raise;
     end if;
-    return trunkline._subscribers(topic, words, allow_unbound, caller, true);
+    return trunkline._subscribers(topic, words, caller, true);
+end $$;
+
+-- Raises TL007.
+create or replace function trunkline._refuse_unbound(topic text) returns void
+language plpgsql as $$
+begin
+    raise exception using errcode = 'TL007',
+        message = format('no queue is bound to topic %s, so the message would be lost', to_json(topic)),
+        hint = 'Bind a queue to it, or pass allow_unbound.';
 end $$;
 
 -- Returns the queue and id of each copy, given what _send returned.
@@ -143,6 +141,7 @@ end $$;
 
 -- Sends many messages to each queue with a binding that matches, once however many match. Returns
 -- the queue and id of every copy, by queue and then in input order. The options are send_batch's.
+-- Raises TL007 if no queue is bound, unless `allow_unbound`.
 create or replace function trunkline.publish_batch(
     topic text,
     bodies json[],
@@ -165,13 +164,17 @@ declare
 begin
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(bodies, headers, headers_each, keys, dedupes);
-    targets := trunkline._subscribers(topic, words, allow_unbound or cardinality(bodies) = 0, caller);
+    targets := trunkline._subscribers(topic, words, caller);
     ids := trunkline._send(targets, bodies, null, trunkline._send_options(
         headers, delay, deliver_at, priority, ttl, keys, dedupes, headers_each));
     return query select * from trunkline._copies(targets, ids);
+    if not found and cardinality(bodies) > 0 and allow_unbound is not true then
+        perform trunkline._refuse_unbound(topic);
+    end if;
 end $$;
 
--- Sends one message to each queue with a binding that matches. The options are send's.
+-- Sends one message to each queue with a binding that matches. The options are send's,
+-- and `allow_unbound` is as for publish_batch.
 create or replace function trunkline.publish(
     topic text,
     body anycompatible,
@@ -194,9 +197,12 @@ begin
     if trunkline._is_odd_message(document, headers, key, dedupe) then
         perform trunkline._check_message(document, headers, key, dedupe);
     end if;
-    targets := trunkline._subscribers(topic, words, allow_unbound, caller);
+    targets := trunkline._subscribers(topic, words, caller);
     ids := trunkline._send(targets, array[document], null, trunkline._send_options(
         headers, delay, deliver_at, priority, ttl, trunkline._if_given(key),
         trunkline._if_given(dedupe)));
     return query select * from trunkline._copies(targets, ids);
+    if not found and allow_unbound is not true then
+        perform trunkline._refuse_unbound(topic);
+    end if;
 end $$;

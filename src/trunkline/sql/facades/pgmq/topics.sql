@@ -142,7 +142,7 @@ begin
     end if;
     available_at := pgmq._delay(delay);
     return (select count(pgmq._put(q, msg, headers, available_at))
-            from unnest(trunkline._subscribers(routing_key, words, true, caller)) q);
+            from unnest(trunkline._subscribers(routing_key, words, caller)) q);
 end $$;
 
 create or replace function pgmq.send_topic(
@@ -172,7 +172,7 @@ begin
     perform pgmq._check_batch(msgs, headers);
     return query
     select q.name collate "default", unnest(pgmq._put_batch(q, msgs, headers, available_at))
-    from unnest(trunkline._subscribers(routing_key, words, true, caller)) q;
+    from unnest(trunkline._subscribers(routing_key, words, caller)) q;
 end $$;
 
 create or replace function pgmq.send_batch_topic(routing_key text, msgs jsonb[])
