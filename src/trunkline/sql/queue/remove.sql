@@ -203,7 +203,7 @@ declare
     q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     perform trunkline._length('ids', ids);
-    return query select unnest(trunkline._remove_ids(q, ids, null, archive));
+    return query select unnest(trunkline._cancel(q, ids, archive));
 end $$;
 
 create or replace function trunkline.cancel(
@@ -216,7 +216,7 @@ begin
     if id is null then
         perform trunkline._one('id', id);
     end if;
-    return trunkline._remove_one(q, id, null, archive);
+    return trunkline._cancel(q, array[id], archive) <> '{}';
 end $$;
 
 -- Removes every live message, leased or not, and returns how many. Dead letters and the archive
@@ -240,5 +240,8 @@ begin
     loop
         purged := purged + cardinality(trunkline._remove_ids(q, ids, null, false));
     end loop;
+    if purged > 0 then  -- Finding out whether one was leased would mean locking each one first.
+        perform trunkline._notify_cancel(q, 0, 9223372036854775807);
+    end if;
     return purged;
 end $$;
