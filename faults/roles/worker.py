@@ -22,10 +22,10 @@ def _note_when_leases_began() -> None:
     """The checker needs to know when a message was asked for, which handlers are not told."""
     hold = Leases.hold
 
-    def noting(self: Leases, messages: Any, seconds: float, asked_at: float, on_lost: Any) -> None:
+    def noting(self: Leases, messages: Any, seconds: float, asked_at: float, holder: Any) -> None:
         for message in messages:
             message.headers["asked_at"] = asked_at
-        hold(self, messages, seconds, asked_at, on_lost)
+        hold(self, messages, seconds, asked_at, holder)
 
     Leases.hold = noting  # type: ignore[method-assign]
 

@@ -79,6 +79,8 @@ def test_an_error_inside_the_module_keeps_its_traceback(worker):
 
 def test_a_worker_that_cannot_start_says_why(worker, dsn, empty_dsn):
     assert "no handlers" in refusal(worker("shop.jobs:idle", "--dsn", dsn))
-    missing = refusal(worker("shop.jobs:app", "--dsn", dsn))
+    ended = worker("shop.jobs:app", "--dsn", dsn)
+    missing = ended.stderr.splitlines()[-1]
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
     assert 'queue "q" does not exist. Create it with `trunkline queue create`' in missing
     assert "trunkline install" in refusal(worker("shop.jobs:app", "--dsn", empty_dsn))

@@ -61,8 +61,9 @@ def test_hooks_and_async_middleware_use_the_orm_and_keep_no_connection(project, 
 
 
 def test_a_task_times_out(project, sql):
+    sql.client.configure_queue("default", max_attempts=1)
     sql.client.send("default", {"task": "shop.tasks.hang"})
-    project.work("--timeout=50ms")
+    assert project.work("--timeout=50ms").count("Handling") == 2  # it never ends, so it restarts
     [letter] = sql.client.dead_letters("default")
     assert "did not finish in 0.05 s" in letter.errors[-1]["error"]
 

@@ -1,10 +1,13 @@
 """The workers that tests run as processes. Each handler waits for the file that GATE names."""
 
 import asyncio
+import contextlib
 import ctypes
+import fcntl
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -107,3 +110,68 @@ poisoned = Worker()
 poisoned.handler("q", concurrency=8)(deadly)
 poisoned.handler("other", concurrency=4)(deadly_in_thread)
 poisoned.on_dead_letter(lambda queue, letter: os.write(1, f"dead {queue} {letter.id}\n".encode()))
+
+
+def note(*words):
+    os.write(1, (" ".join(map(str, words)) + "\n").encode())
+
+
+def keeping_the_lock(message):
+    """One C call that keeps the interpreter's lock, and returns when the FIFO is opened."""
+    note("started", message.id)
+    ctypes.PyDLL(None).open(message.body.encode(), os.O_RDONLY)
+
+
+def hanging(message):
+    """Holds a file's lock, which only the end of its process frees."""
+    held = (GATE.parent / f"{message.key}.lock").open("w")
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        note("overlap")
+    note("started", message.body, message.attempt)
+    if message.body == "hang" or (message.body == "bystander" and not GATE.exists()):
+        threading.Event().wait()
+    held.close()
+
+
+async def hanging_in_loop(message):
+    hanging(message)
+
+
+async def deaf_to_cancels(message):
+    note("started", message.body, message.attempt)
+    while message.body == "hang":
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+
+def pooling(message):
+    with multiprocessing.get_context("fork").Pool(1) as pool:  # leaving it sends SIGTERM
+        pool.apply_async(time.sleep, [600])
+    if os.fork() == 0:
+        sys.exit(3)
+    note("fork", message.id, "ended with", os.waitstatus_to_exitcode(os.wait()[1]))
+
+
+def timed(handler):
+    app = Worker(grace=0.1)
+    app.handler("q", timeout=0.1, concurrency=2)(handler)
+    app.handler("other")(hanging)
+    return app
+
+
+with_lock = worker(keeping_the_lock)
+stuck_thread, stuck_loop, stuck_task = map(timed, [hanging, hanging_in_loop, deaf_to_cancels])
+stuck_with_lock = timed(keeping_the_lock)
+
+
+async def run_pools(own_handler):
+    app = worker(pooling, dsn=os.environ["DSN"])
+    if own_handler:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, app.stop)
+    await app.run(until_empty=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(run_pools(own_handler=sys.argv[1] == "own"))

@@ -10,7 +10,14 @@ import pytest
 
 from tests.support import ids
 from tests.worker.waiting import live, until
-from trunkline import InvalidArgument, Queue, QueueNotFound, Reject, Worker
+from trunkline import (
+    InvalidArgument,
+    Queue,
+    Reject,
+    SchemaMissing,
+    TrunklineError,
+    Worker,
+)
 
 
 def test_hooks_run_in_order_around_the_handlers(app, handler, client, drain):
@@ -166,19 +173,23 @@ def test_a_block_runs_the_worker_and_ends_gracefully(app, client):
     assert live(client) == [(2, "ready", 0)]
 
 
-def test_a_block_raises_a_failure_on_entry_or_on_exit(dsn, client, caplog):
+def test_a_block_raises_a_failure_on_entry_or_on_exit(dsn, empty_dsn, client, caplog):
     app = Worker(dsn)
-    app.handler("later")(print)
     entered = []
+
+    @app.handler("q")
+    async def handle(message):
+        for task in asyncio.all_tasks():
+            if task.get_coro().__qualname__ == "Wakeups.poll":
+                task.cancel()
 
     async def main():
         async with app:
-            entered.append(client.drop_queue("later"))
+            entered.append(client.send("q", 1))
             await until(lambda: "The worker has stopped" in caplog.text)
             assert not app.health()
 
-    for expected in ([], [True]):
-        with pytest.raises(QueueNotFound):
+    for app.dsn, error, expected in [(empty_dsn, SchemaMissing, []), (dsn, TrunklineError, [1])]:
+        with pytest.raises(error):
             asyncio.run(main())
         assert entered == expected
-        client.create_queue("later")

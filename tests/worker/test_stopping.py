@@ -7,10 +7,9 @@ from subprocess import TimeoutExpired
 
 import pytest
 
-from tests.drivers.activity import OTHERS, wait_until_waiting
 from tests.support import wait_for
 from tests.worker.waiting import live, until
-from trunkline import InvalidArgument, QueueNotFound, Retry, Worker
+from trunkline import InvalidArgument, Retry, Worker
 
 
 @pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
@@ -165,27 +164,3 @@ def test_until_empty_leaves_what_is_not_available(app, client, drain):
         (4, "delayed", 0),
     ]
     assert client.peek("paused")[0].attempt == 0
-
-
-def test_a_dropped_queue_ends_the_worker_with_its_error(app, client, start):
-    handled = threading.Event()
-    app.handler("q")(lambda message: handled.set())
-    client.send("q", 1)
-    running = start(app)
-    assert handled.wait(20)
-    client.drop_queue("q")
-    with pytest.raises(QueueNotFound):
-        running.result(timeout=20)
-
-
-def test_a_drop_during_a_poll_ends_the_worker_with_the_same_error(app, sql, connect, start):
-    app.handler("q")(lambda message: None)
-    running = start(app)
-    wait_until_waiting(sql)
-    dropping = connect().begin()
-    dropping.client.drop_queue("q")
-    blocked = f"select count(*) {OTHERS} and wait_event_type = 'Lock'"
-    wait_for(lambda: sql.value(f"{blocked} and strpos(query, 'prepare_wait') > 0"))
-    dropping.commit()
-    with pytest.raises(QueueNotFound):
-        running.result(timeout=20)

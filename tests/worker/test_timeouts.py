@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from tests.support import wait_for
-from tests.worker.waiting import live, until, wait_until_empty
+from tests.worker.waiting import LEASE, live, until, wait_until_empty
 from trunkline import Client, LeaseLost, Worker
 
 TIMEOUT = 0.3
@@ -57,19 +57,30 @@ def test_a_handler_that_blocks_the_loop_past_its_timeout_is_not_acked(app, clien
     assert timed_out(client) == [1]
 
 
-def test_stuck_threads_lose_no_slot_and_show_in_the_health(app, client, start):
-    finish = threading.Event()
-    app.handler("q", concurrency=4, timeout=0.1)(lambda message: finish.wait(30))
-    client.send_batch("q", range(12))
+@pytest.mark.parametrize("bound", ["concurrency", "max_leased", "key"])
+def test_a_run_keeps_its_slot_lease_and_key_until_it_ends(handler, client, start, app, bound):
+    started, finish = [], threading.Event()
+
+    @handler(timeout=0.1, lease=LEASE, concurrency=1 if bound == "concurrency" else 4)
+    async def handle(message):
+        started.append(message.id)
+        while not finish.is_set():
+            with suppress(asyncio.CancelledError):
+                await until(finish.is_set)
+
+    client.configure_queue("q", max_leased=1 if bound == "max_leased" else None)
+    client.send_batch("q", range(2), key="k" if bound == "key" else None)
     start(app)
+    try:
+        wait_for(lambda: "1 run on queue 'q' timed out and has not ended." in app.health().problems)
+        first_deadline = client.explain("q", 1).leased_until
+        wait_for(lambda: client.explain("q", 1).leased_until > first_deadline)
+        assert (started, timed_out(client), live(client)[0]) == ([1], [], (1, "leased", 1))
+    finally:
+        finish.set()
     wait_until_empty(client)
-    assert len(timed_out(client)) == 12
-    assert app.health().problems == ("12 runs on queue 'q' timed out and have not ended.",)
-    finish.set()
+    assert (started, timed_out(client)[0]) == ([1, 2], 1)
     wait_for(app.health)
-    client.send("q", "afterwards")
-    wait_until_empty(client)
-    assert len(client.dead_letters("q")) == 12
 
 
 @pytest.mark.parametrize("stuck_in", ["python", "sql"])
@@ -77,7 +88,7 @@ def test_a_stuck_threads_transaction_gives_up_its_locks_and_slot(dsn, sql, start
     app = Worker(dsn, max_transactions=1)
     finish, ended = threading.Event(), threading.Event()
 
-    @app.handler("q", timeout=2 * TIMEOUT)
+    @app.handler("q", timeout=2 * TIMEOUT, concurrency=2)
     def handle(message):
         with suppress(psycopg.Error), message.transaction() as connection:
             connection.execute("insert into done values (1, %s)", [message.id])
@@ -89,11 +100,13 @@ def test_a_stuck_threads_transaction_gives_up_its_locks_and_slot(dsn, sql, start
             ended.set()
 
     sql.run("create table done (same int primary key, id int)")
-    sql.client.send_batch("q", ["stuck", "needs its lock and its slot"])
+    sql.client.send("q", "stuck")
     start(app)
-    wait_until_empty(sql.client)
+    wait_for(lambda: "timed out" in str(app.health()) or ended.is_set())
+    sql.client.send("q", "needs its lock and its slot")
+    wait_for(lambda: sql.column("select id from done"))
     finish.set()
-    assert ended.wait(20)
+    wait_until_empty(sql.client)
     assert (sql.column("select id from done"), timed_out(sql.client)) == ([2], [1])
 
 

@@ -7,11 +7,13 @@ from queue import SimpleQueue
 
 import pytest
 
+from tests.backlogs import behind_a_held_key
 from tests.drivers.activity import OTHERS, terminate_others, wait_for_a_lull, wait_until_waiting
 from tests.support import Sql, wait_for
 from tests.worker.waiting import LEASE, live, wait_until_empty
 from trunkline import Client, Worker
 from trunkline.client.drivers.psycopg import AsyncOwnConnections
+from trunkline.worker.fetch import wakeups
 from trunkline.worker.fetch.wakeups import Wakeups
 
 pytest_plugins = ["tests.drivers.sources"]
@@ -221,3 +223,28 @@ def test_a_queue_is_served_while_the_poll_for_all_queues_fails(handled, sql):
     """)
     sql.client.send("q", "due", delay=1)
     assert handled() == "due"
+
+
+def test_receives_that_are_cut_short_follow_each_other_with_no_pause(app, sql, start, monkeypatch):
+    monkeypatch.setattr(wakeups, "_LONGEST_FRUITLESS_PAUSE", 3600)
+    monkeypatch.setattr(wakeups, "_BACKOFF", 1e6)  # so that a second pause would never end
+    behind_a_held_key(sql, "q")
+    bodies = SimpleQueue()
+    app.handler("q")(lambda message: bodies.put(message.body))
+    start(app)
+    assert bodies.get(timeout=30) == "unrelated"
+
+
+def test_a_worker_does_not_spin_on_messages_that_are_only_locked(proxy, sql, connect, start):
+    app = Worker(proxy.dsn)
+    app.handler("q")(lambda message: None)
+    sql.client.send("q", 1)
+    holder = connect().begin()
+    holder.client.receive("q")
+    start(app)
+    wait_for(lambda: proxy.statements > 45)  # its pauses have grown by then
+    before, since = proxy.statements, time.monotonic()
+    wait_for(lambda: proxy.statements >= before + 10)
+    assert time.monotonic() - since > 0.5  # a slow machine only makes it longer
+    holder.rollback()
+    wait_until_empty(sql.client)

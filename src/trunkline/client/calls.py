@@ -47,7 +47,7 @@ _TYPES = {
     for kind, names in {
         "text": "queue key dedupe error error_contains consumer dead_letter_queue storage topic "
         "role rights worker pattern target name cron time_zone missed",
-        "boolean": "replace archive dead_letters_block_key interleave exact skip_locked "
+        "boolean": "replace archive dead_letters_block_key interleave exact skip_locked alone "
         "allow_unbound",
         "integer": "max_messages max_attempts max_leased rate_limit priority per_key batch count "
         "max_bytes",

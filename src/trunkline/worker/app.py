@@ -1,10 +1,7 @@
 """The Worker, as a program sees it."""
 
 import asyncio
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trunkline.client import calls
@@ -12,6 +9,7 @@ from trunkline.errors import InvalidArgument
 from trunkline.models import Duration, Queue
 from trunkline.records import DeadLetter
 from trunkline.worker.decorators import BatchHandlerOf, HandlerOf
+from trunkline.worker.fetch.ledger import Ledger
 from trunkline.worker.health import Health
 from trunkline.worker.lifecycle import Run
 from trunkline.worker.registration import (
@@ -27,6 +25,7 @@ from trunkline.worker.registration import (
 )
 from trunkline.worker.run.hooks import Hooks
 from trunkline.worker.run.outcomes import logger
+from trunkline.worker.signals import on_sigterm
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -72,6 +71,7 @@ class Worker:
         self._registrations: dict[str, Registration] = {}
         self._hooks = Hooks()
         self._run: Run | None = None
+        self._ledger: Ledger | None = None  # set by a process that has a keeper
         self._stop_early = False
 
     def handler(
@@ -121,7 +121,11 @@ class Worker:
             check_function("a handler", function)
             if name in self._registrations:
                 raise InvalidArgument(f"queue {name!r} already has a handler")
-            self._registrations[name] = Registration(queue, function, *limits, *batch)
+            registration = Registration(queue, function, *limits, *batch)
+            if self._run:  # so that a refusal goes to the caller, and does not stop the worker
+                self._hooks.wrap(registration)
+            self._registrations[name] = registration
+            self._update()
             return function
 
         return register
@@ -150,6 +154,7 @@ class Worker:
         """Call `function(queue, letter)`, at least once, for each dead letter of its queues."""
         check_function("a dead-letter hook", function)
         self._hooks.dead_letter.append(function)
+        self._update()
         return function
 
     def wrap_calls(self, decorator: F) -> F:
@@ -160,6 +165,10 @@ class Worker:
         check_function("a decorator", decorator)
         self._hooks.decorators.append(decorator)
         return decorator
+
+    def _update(self) -> None:
+        if run := self._run:
+            run.update()
 
     @property
     def queues(self) -> list[str]:
@@ -183,8 +192,10 @@ class Worker:
 
         Cancelling it stops it gracefully, and so does SIGTERM unless the program handles that.
         """
+        if not (self._registrations or self._hooks.startup):
+            raise InvalidArgument("This worker has no handlers. Add one with @app.handler(queue).")
         self._begin(until_empty)
-        with _on_sigterm(self.stop):
+        with on_sigterm(self.stop):
             await self._join()
 
     async def __aenter__(self) -> Self:
@@ -209,13 +220,13 @@ class Worker:
         await self._join()
 
     def _begin(self, until_empty: bool) -> Run:
-        if not self._registrations:
-            raise InvalidArgument("This worker has no handlers. Add one with @app.handler(queue).")
         if self.dsn is None:
             raise InvalidArgument("This worker has no DSN. Pass one, or use `trunkline worker`.")
         if self._run:
             raise InvalidArgument("This worker is already running.")
-        self._run = run = Run(self.dsn, self.listen_dsn, self.settings, self._hooks)
+        self._run = run = Run(
+            self.dsn, self.listen_dsn, self.settings, self._registrations, self._hooks, self._ledger
+        )
         if self._stop_early:
             run.stop()
         self._serving = asyncio.create_task(self._serve(run, until_empty))
@@ -223,7 +234,7 @@ class Worker:
 
     async def _serve(self, run: Run, until_empty: bool) -> None:
         try:
-            await run.serve(list(self._registrations.values()), until_empty)
+            await run.serve(until_empty)
         finally:
             self._run, self._stop_early = None, False
 
@@ -242,17 +253,3 @@ def _log_failure(serving: asyncio.Task[None]) -> None:
     """Its program would otherwise hear of it only when the block ends."""
     if not serving.cancelled() and (error := serving.exception()):
         logger.error("The worker has stopped", exc_info=error)
-
-
-@contextmanager
-def _on_sigterm(stop: Callable[[], None]) -> Iterator[None]:
-    """Stop gracefully on SIGTERM, where it would otherwise kill the process."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, lambda *_: stop())
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from time import monotonic
 
 from trunkline.worker.fetch.consumer import Consumer
+from trunkline.worker.recovery import REFUSED
 
-_TOLERATED_STUCK = 10
+_TOLERATED_LATENESS = 1.0  # seconds for a run that has timed out to end
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,13 @@ class Health:
 
 def problems_of(consumer: Consumer, stall_after: float) -> Iterator[str]:
     """A consumer progresses when it settles or fetches, or has room and finds its queue empty."""
-    registration = consumer.registration
+    queue, registration = consumer.queue, consumer.registration
     still = monotonic() - consumer.progress_at
-    if still > stall_after + (registration.timeout or 0) + registration.batch_wait:
-        yield f"Queue {consumer.queue!r} has made no progress for {still:.0f} s."
-    if consumer.stuck > max(registration.concurrency, _TOLERATED_STUCK):
-        yield f"{consumer.stuck} runs on queue {consumer.queue!r} timed out and have not ended."
+    if trouble := consumer.trouble:
+        cause = trouble if isinstance(trouble, REFUSED) else type(trouble).__name__
+        yield f"Queue {queue!r} cannot be served: {cause}."
+    elif still > stall_after + (registration.timeout or 0) + registration.batch_wait:
+        yield f"Queue {queue!r} has made no progress for {still:.0f} s."
+    if overdue := len(consumer.holdings.runners.overdue(_TOLERATED_LATENESS)):
+        runs, have = ("run", "has") if overdue == 1 else ("runs", "have")
+        yield f"{overdue} {runs} on queue {queue!r} timed out and {have} not ended."

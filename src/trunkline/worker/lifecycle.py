@@ -1,6 +1,8 @@
 """One run of a Worker: the wiring and the lifecycle of its parts."""
 
 import asyncio
+import contextvars
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from time import monotonic
 from typing import Any
@@ -9,17 +11,22 @@ import psycopg
 
 from trunkline.client import calls
 from trunkline.client.client import AsyncClient
-from trunkline.errors import TrunklineError
+from trunkline.errors import PermissionDenied, TrunklineError
+from trunkline.worker import signals
 from trunkline.worker.connections import AsyncConnections
 from trunkline.worker.deadlines import Deadlines
-from trunkline.worker.fetch.consumer import Consumer, Services
+from trunkline.worker.fetch.consumer import Consumer
 from trunkline.worker.fetch.isolation import Isolation
 from trunkline.worker.fetch.leases import Leases
-from trunkline.worker.fetch.options import read_options, warn_of_differences
+from trunkline.worker.fetch.ledger import Ledger
+from trunkline.worker.fetch.options import read_options
+from trunkline.worker.fetch.services import Services
+from trunkline.worker.fetch.under_way import SharingConnections
 from trunkline.worker.fetch.wakeups import Wakeups
 from trunkline.worker.health import Health, problems_of
-from trunkline.worker.recovery import TRANSIENT, Backoff
+from trunkline.worker.recovery import REFUSED, TRANSIENT, Backoff, cancelled_by_program
 from trunkline.worker.registration import Registration, Settings
+from trunkline.worker.run import exits
 from trunkline.worker.run.hooks import Hooks
 from trunkline.worker.run.outcomes import logger
 from trunkline.worker.run.reports import Reports
@@ -35,18 +42,47 @@ _SIGN_OFF = 1.0  # seconds that the database has to hear that the worker is gone
 
 
 class Run:
-    def __init__(self, dsn: str, listen_dsn: str | None, settings: Settings, hooks: Hooks) -> None:
+    """`registrations` and `hooks` are the Worker's own, and may grow. See `update`."""
+
+    def __init__(
+        self,
+        dsn: str,
+        listen_dsn: str | None,
+        settings: Settings,
+        registrations: dict[str, Registration],
+        hooks: Hooks,
+        ledger: Ledger | None,
+    ) -> None:
         self.started = asyncio.Event()
+        self.consumers: list[Consumer] = []
         self._dsn = dsn
         self._listen_dsn = listen_dsn
         self._settings = settings
+        self._registrations = registrations
         self._hooks = hooks
+        self._ledger = ledger
         self._loop = asyncio.get_running_loop()
         self._stopping = asyncio.Event()
         self._starting: asyncio.Timeout | None = None
         self._changed = asyncio.Event()
         self._isolation = Isolation()
         self._name = calls.process_name()
+        self._working: Tasks = []  # these get the grace time
+        self._reporting = False
+        self._failure: BaseException | None = None
+
+    def update(self) -> None:
+        """Take up the handlers and hooks that were added. Any thread may call it."""
+        if self.started.is_set():  # or else the start does
+            with suppress(RuntimeError):  # the event loop has just closed
+                self._loop.call_soon_threadsafe(self._update, context=self._context.copy())
+
+    def fail(self, error: BaseException) -> None:
+        """Stop, and have `serve` raise this. Any thread may call it."""
+        if not self._stopping.is_set():
+            self._failure = self._failure or error
+            with suppress(RuntimeError):
+                self.stop()
 
     def stop(self) -> None:
         """Any thread may call it."""
@@ -67,17 +103,21 @@ class Run:
         if silent > _UPKEEP_EVERY + self._settings.database_timeout:
             cause = "The database is away, or the event loop is blocked"
             return Health((f"{cause}: no call has succeeded for {silent:.0f} s.",))
+        if not self.consumers:
+            return Health(("The worker has no handlers.",))
         limit = self._settings.stall_after
-        return Health(tuple(p for each in self._consumers for p in problems_of(each, limit)))
+        return Health(tuple(p for each in self.consumers for p in problems_of(each, limit)))
 
-    async def serve(self, registrations: list[Registration], until_empty: bool) -> None:
+    async def serve(self, until_empty: bool) -> None:
         async with AsyncExitStack() as stack:
+            stack.enter_context(signals.defaults_in_forks())
+            stack.enter_context(exits.contained())
             self._deadlines = Deadlines()
             stack.callback(self._deadlines.close)
             try:
                 async with asyncio.timeout(None) as self._starting:
                     await self._hooks.start(stack)  # first, because one may create the queues
-                    await self._start(stack, registrations)
+                    await self._start(stack)
             except TRANSIENT:
                 if not self._stopping.is_set():
                     raise
@@ -85,27 +125,30 @@ class Run:
                 self._starting = None
             if not self._stopping.is_set():
                 await self._work(until_empty)
+        if self._failure:
+            raise self._failure
 
-    async def _start(self, stack: AsyncExitStack, registrations: list[Registration]) -> None:
-        """A wrong DSN or queue name fails here, with no retry."""
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """A wrong DSN or a missing right fails here, with no retry. A missing queue does not."""
         timeout = self._settings.database_timeout
         self._client = AsyncClient(self._dsn)
-        self._client._driver = self._connections = AsyncConnections(
+        self._client._driver = self._connections = SharingConnections(
             self._dsn, self._deadlines, timeout
         )
         stack.push_async_callback(self._connections.close)
         listening = AsyncConnections(self._listen_dsn or self._dsn, self._deadlines, timeout)
         stack.push_async_callback(listening.close)
-        leases = Leases(self._dsn, self._deadlines, timeout)
+        leases = Leases(self._dsn, self._deadlines, timeout, self._ledger, self.fail)
         stack.callback(leases.stop)
         transactions = Transactions(self._dsn, self._deadlines, self._settings, leases)
         stack.push_async_callback(transactions.close)
+        stack.callback(self._close_consumers)
 
         self._wakeups = Wakeups(self._connections, listening, trusted=bool(self._listen_dsn))
-        queues = [calls.name_of(each.queue) for each in registrations]
-        alerts = [self._hooks.decorated(hook) for hook in self._hooks.dead_letter]
-        self._reports = Reports(self._client, queues, alerts)
-        services = Services(
+        self._reports = Reports(
+            self._client, lambda: [c.queue for c in self._served()], self._hooks
+        )
+        self._services = Services(
             self._name,
             self._connections,
             leases,
@@ -113,24 +156,66 @@ class Run:
             self._isolation,
             self._on_change,
             self._reports.look_soon,
+            self.fail,
+            lambda: bool(self._hooks.dead_letter),
         )
-        self._consumers: list[Consumer] = []
-        for registration in registrations:
-            consumer = Consumer(self._hooks.wrap(registration), services)
-            stack.callback(consumer.close)
-            self._consumers.append(consumer)
+        self._context = contextvars.copy_context()  # with what the start-up hooks have set
+        self._add_consumers()
+        await self._read_options()
+        for consumer in self.consumers:
+            if isinstance(consumer.trouble, PermissionDenied):
+                raise consumer.trouble
+
+    def _add_consumers(self) -> None:
+        added = list(self._registrations.values())[len(self.consumers) :]
+        for registration in added:
+            consumer = Consumer(self._hooks.wrap(registration), self._services)
+            self.consumers.append(consumer)
             self._isolation.members.append(consumer)
             self._wakeups.add(consumer)
 
-        infos = await read_options(self._connections, self._consumers)
-        for registration, info in zip(registrations, infos, strict=True):
-            warn_of_differences(registration.queue, info)
-            if self._hooks.dead_letter and info.dead_letter_queue is not None:
-                logger.warning(
-                    "The dead letters of %r go to queue %r, so on_dead_letter does not see them.",
-                    *(info.name, info.dead_letter_queue),
-                )
-        logger.info("Handling %s", ", ".join(map(repr, queues)))
+    def _close_consumers(self) -> None:
+        for consumer in self.consumers:
+            consumer.close()
+
+    def _update(self) -> None:
+        if self._stopping.is_set():
+            return
+        try:
+            self._add_consumers()
+        except Exception as error:
+            self.fail(error)
+        if added := self.consumers[len(self._working) - self._reporting :]:
+            logger.info("Handling %s", ", ".join(repr(consumer.queue) for consumer in added))
+            self._working += [self._spawn(consumer.run()) for consumer in added]
+        if self._hooks.dead_letter and not self._reporting:
+            self._reporting = True
+            self._working.append(self._spawn(self._reports.run()))
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """A task whose end, however it comes, stops the worker."""
+
+        def on_done(task: asyncio.Task[Any]) -> None:
+            if task.cancelled():
+                self.fail(cancelled_by_program())
+            self._stopping.set()
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(on_done)
+        return task
+
+    def _served(self) -> list[Consumer]:
+        return [consumer for consumer in self.consumers if not consumer.trouble]
+
+    async def _read_options(self) -> None:
+        try:
+            await read_options(self._connections, self._name, self._served())
+        except REFUSED:
+            for consumer in self._served():
+                try:
+                    await read_options(self._connections, self._name, [consumer])
+                except REFUSED as error:
+                    consumer.set_aside(error)
 
     def _on_change(self, consumer: Consumer) -> None:
         self._wakeups.note(consumer)
@@ -139,32 +224,30 @@ class Run:
             self._isolation.owner.nudge()
 
     async def _work(self, until_empty: bool) -> None:
-        working = [asyncio.create_task(consumer.run()) for consumer in self._consumers]
-        if self._hooks.dead_letter:
-            working.append(asyncio.create_task(self._reports.run()))
-        helpers = [
-            self._stopping.wait(),
-            self._wakeups.listen(),
-            self._wakeups.poll(),
-            self._keep_up(),
-        ]
-        if until_empty:
-            helpers.append(self._until_empty())
-        helping: Tasks = [asyncio.create_task(helper) for helper in helpers]
-        beating = asyncio.create_task(self._beat())  # goes on while the last handlers finish
-        tasks = [*working, *helping, beating]
-        self.started.set()
+        helping = [self._spawn(self._wakeups.listen())]
+        beating = self._spawn(self._beat())  # goes on while the last handlers finish
+        tasks = [*helping, beating]
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            self._stopping.set()
+            with suppress(TimeoutError):  # what is fetched before that would need checking
+                await asyncio.wait_for(self._wakeups.settled.wait(), 3 * _MOMENT)
+            self.started.set()
+            self._update()
+            helpers = [self._wakeups.poll(), self._keep_up()]
+            if until_empty:
+                helpers.append(self._until_empty())
+            helping += map(self._spawn, helpers)
+            tasks = [*helping, beating]
+            await self._stopping.wait()
             for task in helping:
                 task.cancel()
             deadline = monotonic() + self._settings.grace + _LAST_WORDS
-            await self._wind_down(working, deadline)
+            await self._wind_down(deadline)
             beating.cancel()
             tasks.append(signing_off := asyncio.create_task(self._sign_off(beating)))
             await asyncio.wait([signing_off], timeout=min(_SIGN_OFF, deadline - monotonic()))
         finally:
+            self._stopping.set()
+            tasks = self._working + tasks
             await self._end(tasks)
         for task in tasks:
             error = None if task.cancelled() else task.exception()
@@ -173,23 +256,25 @@ class Run:
             if error:
                 raise error
 
-    async def _wind_down(self, working: Tasks, deadline: float) -> None:
+    async def _wind_down(self, deadline: float) -> None:
         """Fetching stops first. Leases are renewed until after this returns."""
         self._reports.stop()
-        for consumer in self._consumers:
+        for consumer in self.consumers:
             consumer.stop()
-        _, running = await asyncio.wait(working, timeout=self._settings.grace)
+        if not self._working:
+            return
+        _, running = await asyncio.wait(self._working, timeout=self._settings.grace)
         if running:
             logger.warning("The grace time is over. Cancelling the handlers that still run.")
-            for consumer in self._consumers:
+            for consumer in self.consumers:
                 consumer.interrupt()
-            while running and monotonic() < deadline and any(c.settling for c in self._consumers):
+            while running and monotonic() < deadline and any(c.settling for c in self.consumers):
                 _, running = await asyncio.wait(running, timeout=_MOMENT)
 
     async def _sign_off(self, beating: asyncio.Task[None]) -> None:
         """If this fails, the worker is listed until its last heartbeat is old."""
         await asyncio.wait([beating])  # one that is under way would list it again
-        queues = [consumer.queue for consumer in self._consumers]
+        queues = [consumer.queue for consumer in self._served()]
         with suppress(psycopg.Error, TrunklineError):
             await self._client._value("sign_off", worker=self._name, queues=queues)
 
@@ -211,7 +296,7 @@ class Run:
             try:
                 while any(task.more for task in await self._client.upkeep()):
                     await asyncio.sleep(0.05)
-            except psycopg.Error as error:
+            except (psycopg.Error, *REFUSED) as error:
                 logger.warning("Upkeep failed: %r", error)
             await asyncio.sleep(_UPKEEP_EVERY)
 
@@ -220,30 +305,46 @@ class Run:
         while True:
             await asyncio.sleep(_HEARTBEAT_EVERY)
             try:
-                await read_options(self._connections, self._consumers)
+                await self._read_options()
             except psycopg.Error as error:
                 logger.warning("A heartbeat failed: %r", error)
 
     async def _until_empty(self) -> None:
-        """Return once nothing is held or available. One handler may feed another's queue."""
-        client, consumers = self._client, self._consumers
+        """Return once nothing is held or available. One handler may feed another's queue.
+
+        A queue that cannot be served is an error, once the others are empty.
+        """
+        consumers = self.consumers
         backoff = Backoff("check whether the queues are empty")
         while True:
-            while not all(consumer.dry and consumer.idle for consumer in consumers):
+            while not all((each.dry or each.trouble) and each.idle for each in consumers):
                 self._changed.clear()
                 await self._changed.wait()
             received = [consumer.received for consumer in consumers]
             empty = True
             try:
                 await self._reports.report_all()
-                for consumer in consumers:
-                    waiting = (await client.stats(consumer.queue)).oldest_age is not None
-                    if waiting and not (await client.describe_queue(consumer.queue)).paused:
+                for consumer in self._served():
+                    if await self._has_more(consumer):
                         consumer.wake()
                         empty = False
             except TRANSIENT as error:
                 await backoff.pause(error)
                 continue
             if empty and received == [c.received for c in consumers if c.idle]:
-                return
+                for consumer in consumers:
+                    if consumer.trouble:
+                        raise consumer.trouble
+                if len(consumers) == len(self._registrations):
+                    return
             await asyncio.sleep(0.02)
+
+    async def _has_more(self, consumer: Consumer) -> bool:
+        try:
+            if await self._client._value("cut_short", queue=consumer.queue):
+                return True
+            waiting = (await self._client.stats(consumer.queue)).oldest_age is not None
+            return waiting and not (await self._client.describe_queue(consumer.queue)).paused
+        except REFUSED as error:
+            consumer.set_aside(error)
+            return False

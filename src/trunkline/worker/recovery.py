@@ -9,6 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from trunkline.errors import PermissionDenied, QueueNotFound, TrunklineError
 from trunkline.worker.run.outcomes import logger
 
 TRANSIENT = (
@@ -17,6 +18,10 @@ TRANSIENT = (
     psycopg.errors.InternalError_,  # from a call that met a queue just as it was dropped
     OSError,
 )
+FAILURES = (TrunklineError, psycopg.Error, OSError)
+"""All the ways in which a call can fail."""
+REFUSED = (QueueNotFound, PermissionDenied)
+"""These concern one queue, though they fail the whole of a call that names several."""
 
 
 def connection_defaults(dsn: str, timeout: float) -> dict[str, Any]:
@@ -40,6 +45,10 @@ def connection_defaults(dsn: str, timeout: float) -> dict[str, Any]:
 def is_pooled(connection: psycopg.BaseConnection[Any]) -> bool:
     """The driver prepares statements only when it has found no pooler."""
     return connection.prepare_threshold is None
+
+
+def cancelled_by_program() -> TrunklineError:
+    return TrunklineError("A handler, or other code in the program, cancelled the worker's tasks.")
 
 
 class Backoff:

@@ -77,11 +77,14 @@ def test_a_database_that_is_down_at_the_start_is_waited_for(spawn, client, dsn):
 
 
 @pytest.mark.parametrize(
-    ("name", "complaint"),
-    [("missing", "has no 'missing'"), ("poisoned", '"other" does not exist. Create it')],
+    ("name", "options", "complaint"),
+    [
+        ("missing", [], "has no 'missing'"),
+        ("poisoned", ["--until-empty"], '"other" does not exist. Create it'),
+    ],
 )
-def test_a_mistake_that_no_restart_would_mend_ends_the_supervisor(spawn, name, complaint):
-    supervisor = spawn(name, "--processes", "1")
+def test_a_mistake_that_no_restart_would_mend_ends_the_supervisor(spawn, name, options, complaint):
+    supervisor = spawn(name, "--processes", "1", *options)
     assert supervisor.wait(20) == 1
     assert complaint in supervisor.output.splitlines()[-1]
     assert len(supervisor.children) == 1

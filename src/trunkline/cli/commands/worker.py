@@ -58,6 +58,7 @@ def worker(
             reload=reload,
             until_empty=until_empty,
             health_address=None if health_port is None else (health_host, health_port),
+            is_command=True,
         )
     except QueueNotFound as error:
         raise CommandError(

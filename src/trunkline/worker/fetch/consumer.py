@@ -1,107 +1,91 @@
 """One handler's traffic with the database: settling what has finished, and fetching more."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from operator import itemgetter
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
-from trunkline.client import calls
-from trunkline.models import Message, Origin
+from trunkline.errors import SchemaMismatch, SchemaMissing
+from trunkline.models import Message
 from trunkline.records import QueueInfo
-from trunkline.worker.connections import AsyncConnections
-from trunkline.worker.fetch.isolation import KEEPING, PROBE_EVERY, SPARED, SPARING, Isolation
-from trunkline.worker.fetch.leases import Leases
-from trunkline.worker.fetch.prefetch import Prefetch
-from trunkline.worker.recovery import TRANSIENT, Backoff
+from trunkline.worker.fetch import exchange
+from trunkline.worker.fetch.holdings import Holdings
+from trunkline.worker.fetch.isolation import PROBE_EVERY
+from trunkline.worker.fetch.leases import ALL_IDS
+from trunkline.worker.fetch.options import read_options, warn_of_differences
+from trunkline.worker.fetch.services import Services
+from trunkline.worker.fetch.under_way import UnderWay
+from trunkline.worker.recovery import FAILURES, REFUSED, TRANSIENT, Backoff, cancelled_by_program
 from trunkline.worker.registration import SHORTEST_LEASE, Registration
-from trunkline.worker.run.buffer import buffer_for
-from trunkline.worker.run.outcomes import Outcome, logger
-from trunkline.worker.run.runners import TaskRunners, ThreadRunners
-from trunkline.worker.transaction.blocks import Transactions
+from trunkline.worker.run.outcomes import logger
 
-T = TypeVar("T")
-
-_MAX_BATCH = 2000
+_FETCH_BYTES = 16 << 20  # the prefetch may have been sized on smaller bodies
 _OVERLAP_FROM = 200  # with a prefetch this large, a second call runs beside the first
 _LINGER = 0.01  # how long finished messages wait for a fetch to go with, if one is likely
 _HOARDING = 1.0  # prefetched messages go back once they have waited this long
-_receipt_of, _key_of = itemgetter(1), itemgetter(5)
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all of a worker's consumers share."""
-
-    name: str
-    driver: AsyncConnections
-    leases: Leases
-    transactions: Transactions
-    isolation: Isolation
-    on_change: Callable[["Consumer"], None]
-    on_failure: Callable[[], None]
-
-
-def _take(items: deque[T], limit: int) -> list[T]:
-    """Safe against threads that append meanwhile."""
-    take = items.popleft
-    return [take() for _ in range(min(len(items), limit))]
+_LOOK_AGAIN = 1.0  # for a queue that is in trouble
+_key_of = itemgetter(5)
 
 
 class Consumer:
     def __init__(self, registration: Registration, services: Services) -> None:
-        self.queue = calls.name_of(registration.queue)
-        self.dry = False  # the last fetch came short, so the next waits for a wake-up
-        self.progress_at = monotonic()
+        self.holdings = holdings = Holdings(registration, services, self.nudge, self.wake)
+        self.queue = holdings.queue
         self.registration = registration
+        self.dry = False  # the last fetch came short, so the next waits for a wake-up
+        self.trouble: Exception | None = None  # why it cannot be served, as when it is missing
+        self.progress_at = monotonic()
         self._services = services
-        self._origin = Origin(
-            self.queue, calls.codec_of(registration.queue).decode, services.transactions.begin
-        )
+        self._buffer = holdings.buffer
+        self._prefetch = holdings.prefetch
+        self._runners = holdings.runners
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
-        self._lease = 0.0  # seconds
-        self._buffer = buffer_for(registration)
-        runners = TaskRunners if registration.is_async else ThreadRunners
-        self._runners = runners(registration, self._buffer, services.transactions, self.nudge)
-        self._prefetch = Prefetch(registration.concurrency)
-        self._unsettled = 0  # received, and not yet put in a call that settles it
+        self._lease = 0.0  # seconds, once the queue's options are known
         self._requested = 0
-        self._calls = 0
         self._wakes = 0
+        self._cancels = 0
         self._overlapping = False
         self._exchanged_at = 0.0
-        self._stopping = False
-        self._limited = False
         self._trickling = False
 
     @property
     def idle(self) -> bool:
         """Whether it holds no message, and has no call under way."""
-        return not (self._unsettled or self._calls)
+        return not (self.holdings.count or self.holdings.under_way)
 
     @property
     def settling(self) -> bool:
         """Whether, once interrupted, it has more to tell the database. A thread may never end."""
         if self.registration.is_async:
-            return not self.idle
-        return bool(self._calls or self._finished() or self._buffer.conflicts)
+            return not self._done()
+        return bool(self.holdings.under_way or self.holdings.finished() or self._buffer.conflicts)
 
     @property
     def received(self) -> int:
         return self._buffer.received
 
-    @property
-    def stuck(self) -> int:
-        return self._runners.stuck
-
     def configure(self, info: QueueInfo) -> None:
+        if not self._lease:
+            warn_of_differences(self.registration.queue, info, self._services.reports_dead())
         self._lease = self.registration.lease or max(info.lease.total_seconds(), SHORTEST_LEASE)
-        self._limited = info.max_leased is not None
+        if self.holdings.max_leased != info.max_leased:
+            self.holdings.max_leased = info.max_leased
+            self.nudge()
         # With one attempt, a crash would kill prefetched messages that never ran.
         self._prefetch.allow(info.max_attempts != 1)
+
+    def set_aside(self, error: Exception) -> None:
+        """Leave the queue out of the calls that name several, until a call of its own succeeds."""
+        if self.trouble is None:
+            logger.warning("Queue %r cannot be served, and is waited for: %s", self.queue, error)
+            self.cancelled()
+        self.trouble, self.dry = error, False
+        if self._services.isolation.owner is self:
+            self._services.isolation.end()
+        self._services.on_change(self)
+        self.nudge()
 
     def nudge(self) -> None:
         self._changed.set()
@@ -111,10 +95,16 @@ class Consumer:
         self.dry = False
         self._changed.set()
 
+    def cancelled(self, ids: range = ALL_IDS) -> None:
+        """Leased messages with ids in this range may have been removed."""
+        self._cancels += 1
+        if self.holdings.count:
+            self._services.leases.check(self.holdings, ids)
+
     def stop(self) -> None:
         """Fetch no more, and give back what has not started. `run` ends once all are settled."""
-        self._stopping = True
-        self._buffer.give_back()
+        self.holdings.stopping = True
+        self.holdings.give_back()
         self._changed.set()
 
     def interrupt(self) -> None:
@@ -125,53 +115,67 @@ class Consumer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._pump(group, first=True))
+            await self._pump(group, first=True)
+
+    def _done(self) -> bool:
+        return not self.holdings.under_way and self.holdings.count == self.holdings.stuck()
 
     async def _pump(self, group: asyncio.TaskGroup, first: bool) -> None:
         """Make one call after another. The first pump lasts, and the second helps under load."""
         backoff = Backoff(f"reach queue {self.queue!r}")
-        isolation = self._services.isolation
-        while not (self._stopping and self.idle):
+        holdings, isolation = self.holdings, self._services.isolation
+        while not (holdings.stopping and self._done()):
             self._changed.clear()
-            self._stop_hoarding()
+            if self._buffer.waited() >= _HOARDING + self._buffer.may_wait():
+                self._prefetch.forget()
+                self._buffer.give_back()
             if self._buffer.conflicts:
-                self._buffer.release_conflicts(at_once=self._stopping)
-            wanted, finished = self._room(), self._finished()
-            isolating = None
-            if isolation.owner and not self._stopping:
-                isolating = None if self._calls else isolation.select_for(self)
-                wanted = 1 if isolating else 0
+                self._buffer.release_conflicts(at_once=holdings.stopping)
+            wanted, finished = holdings.room(self._requested), holdings.finished()
+            isolating = False
+            if isolation.owner and not holdings.stopping:
+                isolating = not holdings.under_way and isolation.may_fetch(self)
+                wanted = int(isolating)
             stocked = len(self._buffer.waiting) > self._prefetch.size * 2 // 3
             patient = stocked or (self.dry and self._trickling)
             lingering = patient and monotonic() - self._exchanged_at < _LINGER
-            if (finished or isolating or (wanted and not self.dry)) and not lingering:
+            unknown = not holdings.stopping and (self.trouble or not self._lease)
+            if (finished or isolating or (wanted and not self.dry) or unknown) and not lingering:
                 if not self._overlapping and self._can_overlap():
                     self._overlapping = True
-                    group.create_task(self._pump(group, first=False))
+                    group.create_task(self._pump(group, first=False)).add_done_callback(self._rest)
                 try:
-                    await self._exchange(wanted, isolating)
+                    await (self._look_again() if unknown else self._exchange(wanted, isolating))
                     backoff.reset()
                 except TRANSIENT as error:
                     await backoff.pause(error)
+                except (SchemaMissing, SchemaMismatch):
+                    raise
+                except FAILURES as error:
+                    self.set_aside(error)
+                    await self._pause()
             elif first:
                 await self._wait(lingering)
             else:
                 break
             if not (first or self._can_overlap()):
                 break
-        if not first:
-            self._overlapping = False
-            self._changed.set()
 
     def _can_overlap(self) -> bool:
         """Two calls can return out of order, which a handler that runs alone would notice."""
-        busy = self._prefetch.size >= _OVERLAP_FROM and not self.dry
+        busy = self._prefetch.size >= _OVERLAP_FROM and not (self.dry or self.trouble)
         return busy and self.registration.concurrency > 1
+
+    def _rest(self, second_pump: asyncio.Task[None]) -> None:
+        self._overlapping = False
+        self._changed.set()
+        if second_pump.cancelled() and not self.holdings.stopping:
+            self._services.on_crash(cancelled_by_program())
 
     async def _wait(self, lingering: bool) -> None:
         waiting = len(self._buffer.waiting)
         self._runners.signal_below = self._prefetch.size * 2 // 3 if lingering else waiting
-        if not lingering and self._finished():  # a thread finished one before it could see that
+        if not lingering and self.holdings.finished():  # a thread did before it could see that
             return
         timer = None
         if lingering or self._buffer.conflicts:
@@ -184,126 +188,84 @@ class Consumer:
         if timer:
             timer.cancel()
 
-    def _finished(self) -> int:
-        return len(self._buffer.succeeded) + len(self._buffer.failed)
+    async def _pause(self) -> None:
+        if not self.holdings.stopping:
+            self._changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _LOOK_AGAIN)
 
-    def _room(self) -> int:
-        if self._stopping:
-            return 0
-        in_hand = self._unsettled - self._finished() + self._requested
-        window = self.registration.capacity + self._prefetch.size
-        # A third of the prefetch to a call leaves the handlers work while the next is under way.
-        share = self.registration.capacity + self._prefetch.size // 3
-        return max(0, min(window - in_hand, share, _MAX_BATCH))
+    async def _look_again(self) -> None:
+        """Read the options of a queue that is new to this consumer, or that was in trouble."""
+        services, holdings = self._services, self.holdings
+        if isinstance(self.trouble, REFUSED):  # its messages cannot be settled
+            holdings.give_back()
+            while holdings.finished():
+                services.leases.drop(holdings.collect()[2])
+        await read_options(services.driver, services.name, [self])
+        await self._exchange(
+            0 if services.isolation.owner else holdings.room(self._requested), False
+        )
+        if self.trouble:
+            logger.info("Queue %r is served again", self.queue)
+            self.trouble = None
 
-    def _stop_hoarding(self) -> None:
-        """Give back the prefetched messages if the first of them has waited too long."""
-        if self._buffer.waited() >= _HOARDING + self.registration.batch_wait:
-            self._prefetch.forget()
-            self._buffer.give_back()
-
-    async def _exchange(self, wanted: int, isolating: str | None) -> None:
-        succeeded = _take(self._buffer.succeeded, 2 * _MAX_BATCH)
-        failed = _take(self._buffer.failed, _MAX_BATCH)
+    async def _exchange(self, wanted: int, isolating: bool) -> None:
+        services, holdings, lease = self._services, self.holdings, self._lease
+        alone = isolating and services.isolation.alone
+        succeeded, failed, finished = holdings.collect()
         ran = len(succeeded) + sum(outcome.kind != "release" for outcome in failed)
         self._prefetch.observe_runs(ran, self._runners.busy_seconds)
-        finished = succeeded + [outcome.message for outcome in failed]
-        acked = [message for message in succeeded if not message._acked]
-        call = self._call(isolating or SPARING, acked, failed, wanted)
+        arguments = exchange.settling(succeeded, failed, services.driver.storable)
+        arguments.update(lease=lease, consumer=services.name, max_bytes=_FETCH_BYTES, alone=alone)
+        statement, values = exchange.call(self.queue, wanted, arguments)
 
-        self._unsettled -= len(finished)
         self._requested += wanted
-        self._calls += 1
+        holdings.under_way = [*holdings.under_way, call := UnderWay(values)]
         self._exchanged_at = asked_at = monotonic()
-        lease = self._lease
-        wakes = self._wakes  # one that comes during the call may be for a message that it misses
+        # One that comes during the call may be for a message that it misses, or that it brings.
+        wakes, cancels = self._wakes, self._cancels
         try:
             # There is nothing to say if every handler acked in its own transaction.
-            rows = await self._services.driver.run(*call) if wanted or acked or failed else []
-        except TRANSIENT:
-            for message in finished:  # the call may have committed unheard
-                message._maybe_acked = True
-            self._buffer.succeeded.extend(succeeded)
-            self._buffer.failed.extend(failed)
-            self._unsettled += len(finished)
+            rows = await services.driver.run(statement, call) if wanted or arguments["ids"] else []
+        except FAILURES as error:
+            if isinstance(error, TRANSIENT):
+                holdings.put_back(succeeded, failed)
+            else:  # the same call would fail again, so their leases are left to lapse
+                services.leases.drop(finished)
             self.dry = False
             raise
         finally:
             self._requested -= wanted
-            self._calls -= 1
+            holdings.under_way = [other for other in holdings.under_way if other is not call]
 
         self.progress_at = monotonic()
-        self._services.leases.drop(finished)
-        rows, suspected = self._sift(rows, finished, isolating)
-        messages: list[Message[Any]] = [Message(self._origin, *row) for row in rows]
+        services.leases.drop(finished)
+        answer = exchange.read(rows)
+        suspected = self._note(answer, finished, isolating)
+        messages = exchange.messages_of(answer.deliveries, holdings.origin)
+        keyed = any(map(_key_of, answer.deliveries))
         if messages:
-            self._accept(messages, lease, asked_at)
+            holdings.accept(messages, lease, asked_at, keyed)
+            if cancels != self._cancels:
+                services.leases.check(holdings)
         if wanted:
             self.dry = len(messages) < wanted and wakes == self._wakes and not suspected
             # Settling at once would fetch one or two more each time, unless it frees their turn.
-            self._trickling = (
-                self.dry and len(messages) > 1 and not (self._limited or any(map(_key_of, rows)))
-            )
+            self._trickling = self.dry and len(messages) > 1 and not (holdings.max_leased or keyed)
         if ran > len(succeeded):
-            self._services.on_failure()
-        self._services.on_change(self)
+            services.on_failure()
+        services.on_change(self)
 
-    def _sift(
-        self, rows: list[Any], finished: list[Message[Any]], isolating: str | None
-    ) -> tuple[list[Any], bool]:
-        """Returns the rows that are deliveries, and whether a suspect was among the rows."""
+    def _note(self, answer: exchange.Answer, finished: list[Message[Any]], isolating: bool) -> bool:
+        """Returns whether the call met a suspect."""
         isolation = self._services.isolation
-        suspected = False
-        if not all(map(_receipt_of, rows)):
-            expected = {message.id for message in finished if message._maybe_acked}
-            for lost in sorted({row[0] for row in rows if row[1] is None} - expected):
+        if answer.stale:
+            for lost in sorted(answer.stale - {m.id for m in finished if m._maybe_acked}):
                 logger.warning("Message %d of %r had lost its lease", lost, self.queue)
-            if suspected := SPARED in map(_receipt_of, rows):
-                isolation.spared(self)
-            rows = list(filter(_receipt_of, rows))
-        if isolating == KEEPING and rows:
-            *row, suspected = rows[0]
-            rows = [row]
-            if suspected:
-                isolation.kept()
-        if isolating and not suspected:
+        if answer.spared:
+            isolation.spared(self)
+        elif answer.suspect:
+            isolation.kept()
+        elif isolating:
             isolation.end()
-        return rows, suspected
-
-    def _call(
-        self, select: str, acked: list[Message[Any]], failed: list[Outcome], wanted: int
-    ) -> calls.Call:
-        arguments: dict[str, Any] = {
-            "queue": self.queue,
-            "max_messages": wanted,
-            "max_bytes": 16 << 20,  # the prefetch may have been sized on smaller bodies
-            "lease": self._lease,
-            "consumer": self._services.name,
-        }
-        settled = acked + [outcome.message for outcome in failed]
-        if not settled:
-            return calls.build(select, "receive", arguments)
-        arguments["ids"] = [message.id for message in settled]
-        arguments["receipts"] = [message.receipt for message in settled]
-        if failed:
-            nothing = [None] * len(acked)
-            arguments["outcomes"] = ["ack"] * len(acked) + [outcome.kind for outcome in failed]
-            arguments["delays"] = nothing + [outcome.delay for outcome in failed]
-            storable = self._services.driver.storable
-            arguments["errors"] = nothing + [storable(outcome.error) for outcome in failed]
-        return calls.build(select, "exchange", arguments)
-
-    def _accept(self, messages: list[Message[Any]], lease: float, asked_at: float) -> None:
-        self._unsettled += len(messages)
-        self._prefetch.observe_bodies(sum([len(m.raw_body) for m in messages]) / len(messages))
-        self._services.leases.hold(messages, lease, asked_at, self._on_lost)
-        self._buffer.add(messages)
-        if self._stopping:
-            self._buffer.give_back()
-            return
-        self._runners.start_waiting()
-        if wait := self.registration.batch_wait:
-            self._loop.call_later(wait + 0.002, self._runners.start_waiting)  # timers can be early
-
-    def _on_lost(self, messages: list[Message[Any]]) -> None:
-        self._loop.call_soon_threadsafe(self._runners.interrupt, messages)
+        return answer.spared or answer.suspect

@@ -1,13 +1,15 @@
 """Keeping consumers in step with their queues' options in the database."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any, Protocol
 
 from trunkline.client import calls
 from trunkline.client.drivers import Statement
 from trunkline.models import Queue
 from trunkline.records import QueueInfo
 from trunkline.worker.connections import AsyncConnections
-from trunkline.worker.fetch.consumer import Consumer
+from trunkline.worker.registration import Registration
 from trunkline.worker.run.outcomes import logger
 
 _OPTIONS = Statement(
@@ -19,17 +21,29 @@ _OPTIONS = Statement(
 )
 
 
-async def read_options(connections: AsyncConnections, consumers: list[Consumer]) -> list[QueueInfo]:
+class Member(Protocol):
+    queue: str
+    registration: Registration
+
+    def configure(self, info: QueueInfo) -> None: ...
+
+
+async def read_options(
+    connections: AsyncConnections, worker: str, consumers: Sequence[Member]
+) -> None:
     """The same statement is the worker's heartbeat."""
     queues, slots = [c.queue for c in consumers], [c.registration.concurrency for c in consumers]
-    rows = await connections.run(_OPTIONS, [consumers[0]._services.name, queues, slots])
-    infos = [QueueInfo(*row) for row in rows]
-    for consumer, info in zip(consumers, infos, strict=True):
-        consumer.configure(info)
-    return infos
+    rows = await connections.run(_OPTIONS, [worker, queues, slots])
+    for consumer, row in zip(consumers, rows, strict=True):
+        consumer.configure(QueueInfo(*row))
 
 
-def warn_of_differences(queue: Queue[object] | str, info: QueueInfo) -> None:
+def warn_of_differences(queue: Queue[Any] | str, info: QueueInfo, reports_dead: bool) -> None:
+    if reports_dead and info.dead_letter_queue is not None:
+        logger.warning(
+            "The dead letters of %r go to queue %r, so on_dead_letter does not see them.",
+            *(info.name, info.dead_letter_queue),
+        )
     declared = calls.queue_options(queue.options) if isinstance(queue, Queue) else {}
     for name, value in declared.items():
         wanted, actual = _plain(value), _plain(getattr(info, name))

@@ -20,19 +20,23 @@ def serve(
     reload: bool = False,
     until_empty: bool = False,
     health_address: tuple[str, int] | None = None,
+    is_command: bool = False,
 ) -> None:
     """Run the Worker that `load` returns, until SIGTERM or SIGINT. Call it in the main thread.
 
     With `processes` or `reload`, each child is a new interpreter that calls `load`, which must
-    then pickle: a module's function, or a partial of one. Otherwise the worker runs right here.
+    then pickle: a module's function, or a partial of one. Otherwise the worker runs right here,
+    and a handler that will not end makes the process exit. If `is_command` says that the process
+    exists only to make this call, it starts again instead.
     """
     if reload and until_empty:
         raise InvalidArgument("A worker cannot both reload and stop when its queues are empty.")
     with ExitStack() as stack:
         if processes is None and not reload:
+            restart = single.restarter() if is_command else None
             app = load()
             stack.enter_context(health_port.serving(health_address, app.health))
-            single.run(single.Stopper(app), until_empty)
+            single.run(single.Stopper(app), until_empty, restart)
             return
         count = checked_count("processes", 1 if processes is None else processes)
         supervisor = Supervisor(load, count, until_empty=until_empty, patient=reload)

@@ -169,7 +169,9 @@ class Supervisor:
         refusal = gone.ended and gone.ended.refusal
         if gone.ended and not refusal and self._until_empty:
             self._places.remove(place)
-        elif not self._patient and (refusal or (gone.status is None and code >= 0)):
+        elif (refusal and self._until_empty) or (
+            not self._patient and (refusal or (gone.status is None and code >= 0))
+        ):
             self._failure = refusal or TrunklineError("The worker could not be loaded.")
             self._stopping = True
         else:

@@ -2,17 +2,24 @@
 
 import asyncio
 import faulthandler
+import logging
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from time import sleep
+from typing import NoReturn
 
-from trunkline.worker import Worker
+from trunkline.worker import Worker, signals
+from trunkline.worker.fetch.ledger import BEAT_EVERY
+from trunkline.worker.lifecycle import Run
+from trunkline.worker.process.keeper import Keeper
+from trunkline.worker.run.outcomes import logger
 
 OVERTIME = 3.0  # seconds after the grace time, for the last releases and the shut-down hooks
-_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Stopper:
@@ -22,6 +29,10 @@ class Stopper:
         self.app = app
         self._first = threading.Lock()
 
+    @property
+    def called(self) -> bool:
+        return self._first.locked()
+
     def __call__(self) -> None:
         if self._first.acquire(blocking=False):
             # This timer is in C, so it needs neither the event loop nor the interpreter's lock.
@@ -30,9 +41,82 @@ class Stopper:
                 self.app.stop()
 
 
-def run(stop: Stopper, until_empty: bool) -> None:
-    with on_signals(stop):
-        asyncio.run(stop.app.run(until_empty=until_empty))
+def restarter() -> Callable[[], None] | None:
+    """Returns a function that runs this process's command again in its place, as things are now."""
+    if os.name != "posix":
+        return None
+    directory, environment = os.getcwd(), dict(os.environ)  # noqa: PTH109
+
+    def restart() -> None:
+        os.chdir(directory)
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], environment | Keeper.to_reap
+        )
+
+    return restart
+
+
+class Watchdog:
+    """Ends the process if a run goes on long after its timeout, since nothing else can end it."""
+
+    def __init__(self, stop: Stopper, keeper: Keeper, restart: Callable[[], None] | None) -> None:
+        self._stop = stop
+        self._keeper = keeper
+        self._restart = restart
+        self._returned = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="trunkline-watchdog", daemon=True)
+
+    async def run(self, until_empty: bool) -> None:
+        self._thread.start()
+        try:
+            await self._stop.app.run(until_empty=until_empty)
+        finally:
+            self._returned.set()
+            self._thread.join()  # for ever, if it is ending the process
+
+    def _watch(self) -> None:
+        run, ended = None, False
+        while not ended:
+            self._keeper.beat()
+            ended = self._returned.wait(BEAT_EVERY)
+            run = self._stop.app._run or run
+            for consumer in run.consumers if run else ():
+                if run and consumer.holdings.stuck():
+                    self._end_process(run, consumer.queue)
+
+    def _end_process(self, run: Run, queue: str) -> NoReturn:
+        try:
+            logger.error(
+                "A run on queue %r timed out and will not end, so its process must.", queue
+            )
+            faulthandler.dump_traceback(file=2)
+            with suppress(RuntimeError):  # its event loop has closed
+                run.stop()
+            for _ in range(int((self._stop.app.settings.grace + OVERTIME - 1) / BEAT_EVERY)):
+                self._keeper.beat()
+                if self._returned.wait(BEAT_EVERY):
+                    break
+            self._keeper.settle_afterwards(run.consumers)
+            # The stuck run may hold the lock of a stream.
+            threading.Thread(target=_flush, daemon=True).start()
+            sleep(0.1)
+            if self._restart and not self._stop.called:
+                self._restart()
+        finally:
+            os._exit(1)
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    logging.shutdown()
+
+
+def run(stop: Stopper, until_empty: bool, restart: Callable[[], None] | None = None) -> None:
+    # psycopg cannot use the default event loop of Windows.
+    loop = asyncio.SelectorEventLoop if sys.platform == "win32" else None
+    with on_signals(stop), Keeper(stop.app) as keeper, asyncio.Runner(loop_factory=loop) as runner:
+        runner.run(Watchdog(stop, keeper, restart).run(until_empty))
     # A thread of the program's own could keep the interpreter from exiting, so the timer runs on.
 
 
@@ -51,7 +135,7 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
     def listen() -> None:
         with reader:
             while numbers := reader.recv(64):
-                if any(number in _SIGNALS for number in numbers):
+                if any(number in signals.STOPPING for number in numbers):
                     stop()
 
     reader, writer = socket.socketpair()
@@ -59,8 +143,7 @@ def on_signals(stop: Callable[[], None]) -> Iterator[None]:
     threading.Thread(target=listen, name="trunkline-signals", daemon=True).start()
     with writer, ExitStack() as undo:
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
-        for number in _SIGNALS:
+        for number in signals.STOPPING:
             undo.callback(signal.signal, number, signal.signal(number, handle))
-        # A signal to a process that a handler has forked is not meant for the worker.
-        os.register_at_fork(after_in_child=undo.close)
+        undo.enter_context(signals.defaults_in_forks())
         yield

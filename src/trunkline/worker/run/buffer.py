@@ -7,17 +7,33 @@ from contextlib import suppress
 from itertools import islice
 from operator import attrgetter
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from trunkline.errors import InvalidBody
 from trunkline.models import UNDECODABLE, UNDECODED, Message, Queue
 from trunkline.worker.registration import Registration
 from trunkline.worker.run.conflicts import Conflicts
-from trunkline.worker.run.outcomes import Outcome, Reject, Retry, is_conflict, logger, outcome_of
+from trunkline.worker.run.exits import is_ctrl_c
+from trunkline.worker.run.outcomes import (
+    Outcome,
+    Reject,
+    Retry,
+    Snooze,
+    is_conflict,
+    log_failure,
+    outcome_of,
+)
 
+T = TypeVar("T")
 Messages = Sequence[Message[Any]]
 
 _is_lost = attrgetter("lease_lost")
+
+
+def _take(items: deque[T], limit: int) -> list[T]:
+    """Safe against threads that append meanwhile."""
+    take = items.popleft
+    return [take() for _ in range(min(len(items), limit))]
 
 
 class Buffer:
@@ -32,21 +48,38 @@ class Buffer:
         self.failed: deque[Outcome] = deque()
         self.conflicts = Conflicts()
         self.received = 0
+        self.heavy = False  # no more will be fetched until some have finished
+        self._lock = threading.RLock()
         self._arrivals: deque[tuple[int, float]] = deque()  # `received` after each fetch, and when
         # A typed body is decoded first, so that a handler never starts on one of the wrong shape.
         self._typed = isinstance(registration.queue, Queue) and registration.queue.type is not None
 
     def add(self, messages: Messages) -> None:
-        self.received += len(messages)
-        self._arrivals.append((self.received, monotonic()))
-        self.waiting.extend(messages)
+        with self._lock:
+            self.received += len(messages)
+            self._arrivals.append((self.received, monotonic()))
+            self.waiting.extend(messages)
 
     def waited(self) -> float:
         """For how many seconds the first waiting message has been here."""
-        started = self.received - len(self.waiting)
-        while self._arrivals and self._arrivals[0][0] <= started:
-            self._arrivals.popleft()
-        return monotonic() - self._arrivals[0][1] if self._arrivals else 0
+        with self._lock:
+            started = self.received - len(self.waiting)
+            while self._arrivals and self._arrivals[0][0] <= started:
+                self._arrivals.popleft()
+            return monotonic() - self._arrivals[0][1] if self._arrivals else 0
+
+    def may_wait(self) -> float:
+        """For how many seconds a message may rightly wait to start."""
+        return 0
+
+    def unfilled(self) -> int:
+        """How many more messages the running jobs could have taken."""
+        return 0
+
+    def take_finished(self, limit: int) -> tuple[list[Message[Any]], list[Outcome]]:
+        """Up to `limit` that failed, and twice as many that succeeded."""
+        with self._lock:
+            return _take(self.succeeded, 2 * limit), _take(self.failed, limit)
 
     def give_back(self) -> None:
         """Release all that have not started."""
@@ -74,7 +107,9 @@ class Buffer:
             if self._typed:
                 try:
                     message.body  # noqa: B018
-                except InvalidBody as error:
+                except BaseException as error:  # the type's own code may raise anything
+                    if is_ctrl_c(error):
+                        raise
                     self._fail([message], error)
                     continue
             return message
@@ -83,6 +118,7 @@ class Buffer:
         return (job,)
 
     def succeed(self, job: Any, result: object) -> None:
+        """Settles nothing if it raises."""
         job._body = UNDECODED  # or the collector walks every body that awaits its ack
         if job.lease_lost:  # it may have returned only because it was told, with its work undone
             self.release(job)
@@ -103,16 +139,16 @@ class Buffer:
         outcome = None  # logged and formatted once
         blameless = (
             any(message._conflicted for message in messages)
-            and not isinstance(error, Retry | Reject)
+            and not issubclass(type(error), Retry | Reject | Snooze)
             and is_conflict(error)
         )
         for message in messages:
             if message._acked:
-                logger.warning("%r failed after its transaction committed", message, exc_info=error)
+                log_failure("%r failed after its transaction committed", message, error=error)
                 self.succeeded.append(message)
             elif blameless:
                 self.conflicts.add(message, error)
-            elif isinstance(error, InvalidBody) and message._body is UNDECODABLE:
+            elif type(error) is InvalidBody and message._body is UNDECODABLE:
                 self.failed.append(outcome_of(message, Reject(str(error))))
             else:
                 outcome = outcome or outcome_of(message, error, messages)
@@ -126,24 +162,25 @@ class BatchBuffer(Buffer):
         super().__init__(registration)
         self._size = size
         self._wait = registration.batch_wait
-        self._lock = threading.RLock()
+        self._concurrency = registration.concurrency
+        self._running: dict[int, int] = {}  # the room left in each job, by its id()
 
-    def add(self, messages: Messages) -> None:
-        with self._lock:
-            super().add(messages)
+    def may_wait(self) -> float:
+        return self._wait if len(self._running) < self._concurrency else 0
 
-    def waited(self) -> float:
-        with self._lock:
-            return super().waited()
+    def unfilled(self) -> int:
+        return sum(self._running.copy().values())
 
     def jobs(self) -> int:
         full, rest = divmod(len(self.waiting), self._size)
-        return full or int(rest > 0 and self.waited() >= self._wait)
+        return full or int(rest > 0 and (self.heavy or self.waited() >= self._wait))
 
     def next(self) -> Any:
         with self._lock:
             size = self._size if self.jobs() else 0
-            return list(islice(iter(super().next, None), size)) or None
+            if job := list(islice(iter(super().next, None), size)):
+                self._running[id(job)] = size - len(job)
+            return job or None
 
     def messages_of(self, job: Any) -> Messages:
         messages: Messages = job
@@ -153,19 +190,29 @@ class BatchBuffer(Buffer):
         """`result` may map some of the batch's messages to the errors that they failed with."""
         if any(map(_is_lost, job)):
             self.release(job)
-        elif result is None:
-            self.succeeded.extend(job)
-        elif (
-            isinstance(result, Mapping)
-            and result.keys() <= set(job)
-            and all(isinstance(error, BaseException) for error in result.values())
-        ):
-            self.succeeded.extend(message for message in job if message not in result)
-            for message, error in result.items():
-                self._fail([message], error)
-        else:
-            rule = "a batch handler returns None, or a dict from its messages to exceptions"
-            self.fail(job, TypeError(f"{rule}; got {type(result).__name__}"))
+            return
+        errors = {} if result is None else _errors_in(result, job)
+        del self._running[id(job)]
+        self.succeeded.extend([m for m in job if m not in errors] if errors else job)
+        for message, error in errors.items():
+            self._fail([message], error)
+
+    def fail(self, job: Any, error: BaseException) -> None:
+        del self._running[id(job)]
+        super().fail(job, error)
+
+    def release(self, job: Any) -> None:
+        del self._running[id(job)]
+        super().release(job)
+
+
+def _errors_in(result: object, job: Messages) -> dict[Message[Any], BaseException]:
+    if isinstance(result, Mapping):
+        errors = dict(result)
+        if errors.keys() <= set(job) and all(isinstance(e, BaseException) for e in errors.values()):
+            return errors
+    rule = "a batch handler returns None, or a dict from its messages to exceptions"
+    raise TypeError(f"{rule}; got {type(result).__name__}")
 
 
 def buffer_for(registration: Registration) -> Buffer:

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 from trunkline.models import Message
-from trunkline.worker.run.outcomes import logger
+from trunkline.worker.run.outcomes import log_failure
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 1.0
 _WARN_EVERY = 10  # of one message's conflicts
@@ -32,7 +32,9 @@ class Conflicts:
             self._counts.clear()
         count = self._counts[message.id] = self._counts.get(message.id, 0) + 1
         level = logging.DEBUG if count % _WARN_EVERY else logging.WARNING
-        logger.log(level, "%r met conflict %d, and will run again", message, count, exc_info=error)
+        log_failure(
+            "%r met conflict %d, and will run again", message, count, error=error, level=level
+        )
         pause = min(_FIRST_PAUSE * 2 ** min(count, 10), _LONGEST_PAUSE)
         self._due[message] = monotonic() + random.uniform(0, pause)
 

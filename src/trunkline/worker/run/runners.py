@@ -2,29 +2,30 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from copy import copy
 from inspect import isawaitable
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 
+from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.registration import Registration
 from trunkline.worker.run.buffer import Buffer, Messages
-from trunkline.worker.run.outcomes import outcome_of
-from trunkline.worker.run.timeouts import Abandoned, HandlerTimeout, Timeouts
+from trunkline.worker.run.exits import end_if_forked, in_handler, is_ctrl_c
+from trunkline.worker.run.outcomes import HandlerTimeout
+from trunkline.worker.run.timeouts import Timeouts
 from trunkline.worker.transaction.blocks import Transactions
 
 _TIME_SLICE = 0.005  # for a task whose handler never awaits anything
-_VOID_RECEIPT = -1
 
 
 class Runners(ABC):
     """`on_progress` is called in the event loop once a job finishes while at most `signal_below`
-    messages wait, and then not until that is set again.
+    messages wait, and then not until that is set again. `on_crash` is for a fault of our own.
     """
 
     def __init__(
@@ -32,7 +33,9 @@ class Runners(ABC):
         registration: Registration,
         buffer: Buffer,
         transactions: Transactions,
+        leases: Leases,
         on_progress: Callable[[], None],
+        on_crash: Callable[[BaseException], None],
     ) -> None:
         self.busy_seconds = 0.0
         self.signal_below = -1
@@ -40,21 +43,25 @@ class Runners(ABC):
         self._transactions = transactions
         self._concurrency = registration.concurrency
         self._on_progress = on_progress
+        self._on_crash = on_crash
+        self._closed = False
+        self._pid = os.getpid()
         self._context = contextvars.copy_context()
+        self._context.run(in_handler.set, True)
         self._loop = asyncio.get_running_loop()
         self._handler = handler = registration.handler
         if registration.batch_size is not None:
             self._handler = lambda job: handler(job.copy())  # the handler may change its list
         self._timeouts = None
         if registration.timeout is not None:
-            self._timeouts = timeouts = Timeouts(registration.timeout, self._time_out)
+            timeouts = Timeouts(registration.timeout, leases, self._time_out, on_progress)
+            self._timeouts = timeouts
             around = timeouts.around_async if registration.is_async else timeouts.around_sync
             self._handler = around(self._handler)
 
-    @property
-    def stuck(self) -> int:
-        """How many runs timed out and have still not ended."""
-        return len(self._timeouts.stuck) if self._timeouts else 0
+    def overdue(self, by: float) -> list[Messages]:
+        """The runs that go on this many seconds after their timeout. Any thread may ask."""
+        return self._timeouts.overdue(by) if self._timeouts else []
 
     @abstractmethod
     def start_waiting(self) -> None:
@@ -65,28 +72,14 @@ class Runners(ABC):
         """Cancel the handlers of these messages, or all, if they can be cancelled."""
 
     @abstractmethod
-    def _abandon(self, runner: Any, messages: Messages) -> None:
-        """Stop counting a task or thread towards the concurrency, and end it if possible."""
+    def _time_out(self, runner: Any, messages: Messages) -> None:
+        """Do what can be done to end a task's or a thread's run."""
 
     def close(self) -> None:
+        self._closed = True
         self._buffer.waiting.clear()
         if self._timeouts:
             self._timeouts.close()
-
-    def _time_out(self, runner: Any, job: Any) -> None:
-        """The buffer gets the receipts and the handler loses them, so any late ack is refused."""
-        assert self._timeouts
-        messages = self._buffer.messages_of(job)
-        for message in messages:
-            kept = copy(message)
-            message.receipt, message.lease_lost = _VOID_RECEIPT, True
-            # If its transaction is committing, the database decides which of the two counts.
-            kept._maybe_acked |= kept._acked
-            self._buffer.failed.append(outcome_of(kept, HandlerTimeout(self._timeouts.seconds)))
-        self.busy_seconds += self._timeouts.seconds
-        self._abandon(runner, messages)
-        self.start_waiting()
-        self._on_progress()
 
 
 class TaskRunners(Runners):
@@ -96,19 +89,36 @@ class TaskRunners(Runners):
         super().__init__(*arguments)
         self._running: dict[asyncio.Task[Any], Any] = {}  # each task's job, or None
         self._interrupted: set[asyncio.Task[Any]] = set()
-        self._starting = 0
+        self._starting: set[asyncio.Task[Any]] = set()
 
     def start_waiting(self) -> None:
         # Each new task starts up to two more, so a handler that never awaits gets few.
         for _ in range(2):
-            if len(self._running) < self._concurrency and self._buffer.jobs() > self._starting:
-                self._starting += 1
-                self._running[asyncio.create_task(self._run(), context=self._context.copy())] = None
+            if len(self._running) < self._concurrency and self._buffer.jobs() > len(self._starting):
+                # Not through the loop's task factory, which may start it before it is counted.
+                task = asyncio.Task(self._run(), context=self._context.copy())
+                self._starting.add(task)
+                self._running[task] = None
+                task.add_done_callback(self._on_done)
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        """For a task that did not reach its end. A handler may cancel one before it even starts."""
+        if task in self._running:
+            self._starting.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._on_crash(error)
+            self._leave(task)
+
+    def _leave(self, task: asyncio.Task[Any]) -> None:
+        del self._running[task]
+        self._interrupted.discard(task)
+        self._on_progress()
+        self.start_waiting()
 
     async def _run(self) -> None:
         task = asyncio.current_task()
         assert task is not None
-        self._starting -= 1
+        self._starting.remove(task)
         buffer, waiting, running, handler = (
             self._buffer,
             self._buffer.waiting,
@@ -119,41 +129,34 @@ class TaskRunners(Runners):
         started = yielded = perf_counter()
         job = buffer.next()
         self.start_waiting()
-        try:
-            while job is not None:
-                running[task] = job
-                try:
-                    result = await handler(job)
-                except (KeyboardInterrupt, GeneratorExit):
+        while job is not None:
+            running[task] = job
+            try:
+                buffer.succeed(job, await handler(job))
+            except BaseException as error:
+                end_if_forked(self._pid, error)
+                if is_ctrl_c(error) or (self._closed and type(error) is GeneratorExit):
                     raise
-                except Abandoned:
-                    return
-                except BaseException as error:
-                    if task in self._interrupted:
-                        buffer.release(job)
-                    else:
-                        buffer.fail(job, error)
+                if task in self._interrupted and type(error) is not HandlerTimeout:
+                    buffer.release(job)
                 else:
-                    buffer.succeed(job, result)
-                now = perf_counter()
-                self.busy_seconds += now - started
-                started = now
-                if len(waiting) <= self.signal_below:
-                    self.signal_below = -1
-                    self._on_progress()
-                # What one handler did to its task or context must not reach the next.
-                if task.cancelling() or contextvars.copy_context() != clean:
-                    break
-                if now - yielded > _TIME_SLICE and waiting:
-                    running[task] = None
-                    await asyncio.sleep(0)
-                    started = yielded = perf_counter()
-                job = buffer.next()
-        finally:
-            running.pop(task, None)
-            self._interrupted.discard(task)
-        self._on_progress()
-        self.start_waiting()
+                    buffer.fail(job, error)
+            now = perf_counter()
+            self.busy_seconds += now - started
+            started = now
+            if len(waiting) <= self.signal_below:
+                self.signal_below = -1
+                self._on_progress()
+            # What one handler did to its task or context must not reach the next.
+            if task.cancelling() or contextvars.copy_context() != clean:
+                break
+            if now - yielded > _TIME_SLICE and waiting:
+                running[task] = None
+                await asyncio.sleep(0)
+                started = yielded = perf_counter()
+            job = buffer.next()
+        task.remove_done_callback(self._on_done)
+        self._leave(task)
 
     def interrupt(self, messages: Messages | None) -> None:
         chosen = None if messages is None else set(messages)
@@ -164,8 +167,7 @@ class TaskRunners(Runners):
                 self._interrupted.add(task)
                 task.cancel()
 
-    def _abandon(self, runner: asyncio.Task[Any], messages: Messages) -> None:
-        del self._running[runner]
+    def _time_out(self, runner: asyncio.Task[Any], messages: Messages) -> None:
         runner.cancel()
 
     def close(self) -> None:
@@ -181,20 +183,25 @@ class ThreadRunners(Runners):
         self._threads = 0
         self._idle: deque[None] = deque()
         self._orders: SimpleQueue[bool] = SimpleQueue()
-        self._closed = False
 
     def start_waiting(self) -> None:
         for _ in range(min(self._buffer.jobs(), self._concurrency) - self._orders.qsize()):
             if self._idle:
                 self._idle.pop()
             elif self._threads < self._concurrency:
-                self._threads += 1
                 threading.Thread(target=self._run, name="trunkline-handler", daemon=True).start()
+                self._threads += 1
             else:
                 break
             self._orders.put(True)
 
     def _run(self) -> None:
+        try:
+            self._follow_orders()
+        except BaseException as error:
+            self._on_crash(error)
+
+    def _follow_orders(self) -> None:
         buffer, waiting, context, handler = (
             self._buffer,
             self._buffer.waiting,
@@ -208,12 +215,10 @@ class ThreadRunners(Runners):
                     result = context.copy().run(handler, job)
                     if result is not None and isawaitable(result):
                         raise TypeError("the handler returned an awaitable: make it `async def`")
-                except Abandoned:
-                    return
-                except BaseException as error:  # SystemExit would end only this thread
-                    buffer.fail(job, error)
-                else:
                     buffer.succeed(job, result)
+                except BaseException as error:  # SystemExit would end only this thread
+                    end_if_forked(self._pid, error)
+                    buffer.fail(job, error)
                 self.busy_seconds += perf_counter() - started
                 if len(waiting) <= self.signal_below:
                     self.signal_below = -1
@@ -232,12 +237,10 @@ class ThreadRunners(Runners):
     def interrupt(self, messages: Messages | None) -> None:
         """A thread cannot be cancelled. Its handler can read `message.lease_lost`."""
 
-    def _abandon(self, runner: threading.Thread, messages: Messages) -> None:
-        self._threads -= 1
+    def _time_out(self, runner: threading.Thread, messages: Messages) -> None:
         self._transactions.take_back(messages)
 
     def close(self) -> None:
         super().close()
-        self._closed = True
         for _ in range(self._threads):
             self._orders.put(False)

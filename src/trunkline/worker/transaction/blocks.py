@@ -26,7 +26,7 @@ class Transactions:
         return MessageTransaction(self, message)
 
     def take_back(self, messages: Sequence[Message[Any]]) -> None:
-        """End the transactions of threads that were given up on, to free their locks and slots."""
+        """End the transactions of threads that have timed out, to free their locks and slots."""
         lent = self.for_threads.lent
         for connection, message in lent.copy().items():
             if message in messages and lent.pop(connection, None) is not None:

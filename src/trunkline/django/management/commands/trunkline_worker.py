@@ -53,6 +53,7 @@ class Command(BaseCommand):
                 reload=options["reload"],
                 until_empty=options["until_empty"],
                 health_address=None if port is None else (options["health_host"], port),
+                is_command=getattr(self, "_called_from_command_line", False),
             )
         except SchemaMissing as error:
             raise CommandError("Trunkline is not installed. Run `manage.py migrate`.") from error
