@@ -1,9 +1,10 @@
 """The backend for Django's Tasks framework."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from trunkline import Client
 
@@ -47,12 +48,15 @@ def test_a_task_that_fails_is_retried_and_signals_each_attempt(project, sql, don
 
 
 def test_a_message_can_run_only_a_task_and_imports_nothing(project, sql, done):
-    calls = [{"task": "shop.tasks.write", "args": [1]}, {"task": "shop.unloaded.elsewhere"}, "?"]
-    sql.client.send_batch("default", calls)
+    paths = ["os.getcwd", "shop.tasks.write", "shop.tasks.connection"]
+    sql.client.send_batch("default", [*({"task": path, "args": [1]} for path in paths), "?"])
+    sql.client.send("default", {"task": "shop.unloaded.elsewhere"})
+    sql.run("update trunkline.message set sent_at = now() - interval '2 hours'")
     assert "was imported" not in project.work()
     letters = sql.client.dead_letters("default")
-    assert [letter.reason for letter in letters] == ["rejected", "exhausted", "rejected"]
-    assert "MODULES" in letters[1].errors[0]["error"]
+    assert [d.id for d in letters if d.reason == "exhausted"] == [2, 5]
+    assert [d.id for d in letters if d.reason == "rejected"] == [1, 3, 4]
+    assert "MODULES" in letters[-1].errors[0]["error"]
     assert done() == []
 
     options = {"MODULES": ["shop.unloaded"]}
@@ -61,6 +65,35 @@ def test_a_message_can_run_only_a_task_and_imports_nothing(project, sql, done):
     sql.client.redrive("default")
     project.work()
     assert done() == ["elsewhere"]
+
+
+def test_a_task_that_only_newer_code_has_spends_no_attempt(project, sql):
+    sql.client.configure_queue("default", max_attempts=1)
+    paths = ["shop.tasks.added", "shop.added.task", "shop.tasks.write"]
+    sql.client.send_batch("default", [{"task": path} for path in paths])
+    sql.run("update trunkline.message set sent_at = now() - interval '10 minutes'")
+    output = project.work()
+    assert [output.count(f"This worker has no task {path!r}") for path in paths] == [1, 1, 1]
+    left = [(m.state, m.attempt, m.errors) for m in sql.client.peek("default")]
+    assert left == [("delayed", 0, [])] * 3
+
+
+def test_an_option_that_leaves_the_settings_is_reset_and_one_set_by_hand_stays(
+    new_project, empty_dsn
+):
+    def migrate(**options):
+        given = {"QUEUES": ["default", "mail"], "OPTIONS": {"QUEUE_OPTIONS": {"mail": options}}}
+        new_project.settings["TASKS"] = {"default": BACKEND | given}
+        new_project.manage("migrate")
+
+    migrate(rate_limit=1, rate_period=60, max_attempts=None, dead_letter_queue="default", lease=5)
+    with Client(empty_dsn) as client:
+        client.configure_queue("mail", max_leased=3)
+        migrate(lease=5, dead_letters_block_key=True)
+        default, mail = client.list_queues()
+    kept = {"lease": timedelta(seconds=5), "dead_letters_block_key": True, "max_leased": 3}
+    assert mail == replace(default, name="mail", created_at=mail.created_at, **kept)
+    assert "No changes" in new_project.manage("makemigrations", "--check", "trunkline")
 
 
 def test_naive_times_are_in_the_projects_zone(project, sql, done):

@@ -3,9 +3,10 @@
 import logging
 import sys
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
-from traceback import format_exception
+from inspect import isfunction
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import django
@@ -18,9 +19,11 @@ from django.utils.module_loading import autodiscover_modules
 
 from trunkline._sync.client.client import Client
 from trunkline.client.calls import process_name
+from trunkline.django.queues import create_queues
 from trunkline.logs import escape_traceback
 from trunkline.models import Message, Queue
 from trunkline.worker import Reject, Retry
+from trunkline.worker.run.outcomes import Snooze, logger, traceback_of
 
 if TYPE_CHECKING or django.VERSION >= (6, 0):
     from django.tasks import base, signals, task_backends
@@ -32,6 +35,9 @@ else:
 __all__ = ["TrunklineBackend", "task_backends"]
 
 _OPTIONS = ("DATABASE", "MODULES", "QUEUE_OPTIONS")
+_DEPLOYMENT = timedelta(hours=1)  # how long a task may wait, at no cost, for code that has it
+_WARN_EVERY = 60.0
+_warned: dict[str, float] = {}  # when, by task
 
 # The framework logs each failed task's exception, which may quote its message.
 logging.getLogger(signals.__package__).addFilter(escape_traceback)
@@ -52,18 +58,38 @@ def _level(priority: int) -> int:
     return (priority > 0) + (priority >= 50) - (priority < 0) - (priority <= -50)
 
 
-def _find_task(path: str) -> "base.Task[Any, Any]":
+def _find_task(message: Message[TaskCall]) -> "base.Task[Any, Any]":
     """Nothing is imported or called on a message's word, unless it was decorated as a task."""
+    path = message.body.task
     module_name, _, name = path.rpartition(".")
     found = getattr(sys.modules.get(module_name), "__dict__", {}).get(name)
-    if found is None:  # during a deployment, a newer worker may have it
-        raise Retry(
-            f"This worker has no task {path!r}. Define it in an app's tasks.py, "
-            "or name its module in the backend's MODULES option."
-        )
-    if not isinstance(found, base.Task):
-        raise Reject(f"{path!r} is not decorated with @task")
-    return found
+    if isinstance(found, base.Task):
+        return found
+    # Newer code may have added it, or made a task of a plain function.
+    if path.partition(".")[0] not in sys.stdlib_module_names and (
+        found is None or isfunction(found)
+    ):
+        raise _unknown(message)
+    raise Reject(f"{path!r} is not decorated with @task")
+
+
+def _unknown(message: Message[TaskCall]) -> Exception:
+    """Leave it to a newer worker. If none comes, it starts to fail where people look."""
+    path, due = message.body.task, message.body.run_after or message.sent_at
+    due = timezone.make_aware(due) if timezone.is_naive(due) else due
+    waited = datetime.now(UTC) - max(due, message.sent_at)
+    reason = (
+        f"This worker has no task {path!r}. Define it with @task in an app's tasks.py, "
+        "or name its module in the backend's MODULES option."
+    )
+    if monotonic() >= _warned.get(path, -_WARN_EVERY) + _WARN_EVERY:
+        if len(_warned) >= 1000:
+            _warned.clear()
+        _warned[path] = monotonic()
+        logger.warning("%r waits for another worker. %.400s", message, reason)
+    if waited > _DEPLOYMENT:
+        return Retry(reason)
+    return Snooze(after=min(max(waited.total_seconds() / 10, 1), 30))
 
 
 def _update(result: object, **fields: object) -> None:
@@ -101,13 +127,7 @@ class TrunklineBackend(BaseTaskBackend):
 
     def create_queues(self) -> None:
         """Create the queues that are missing, and apply QUEUE_OPTIONS."""
-        client = Client(connections[self.database])
-        # A queue's dead-letter queue must exist already, and may have one of its own.
-        for name, queue in self.declared.items():
-            storage: Any = {k: v for k, v in queue.options.items() if k == "storage"}
-            client.create_queue(name, **storage)
-        for queue in self.declared.values():
-            client.create_queue(queue)
+        create_queues(self.database, list(self.declared.values()))
 
     def import_tasks(self) -> None:
         autodiscover_modules("tasks")
@@ -135,7 +155,7 @@ class TrunklineBackend(BaseTaskBackend):
     def run(self, message: Message[TaskCall]) -> None:
         """The worker's handler. An exception goes on to the worker, which retries the task."""
         call = message.body
-        task = _find_task(call.task).using(
+        task = _find_task(message).using(
             backend=self.alias,
             queue_name=message.queue,
             priority=call.priority,
@@ -159,7 +179,7 @@ class TrunklineBackend(BaseTaskBackend):
             value = task.call(*context, *call.args, **call.kwargs)
         except BaseException as error:
             path = f"{type(error).__module__}.{type(error).__qualname__}"
-            trace = "".join(format_exception(error))
+            trace = traceback_of(error)
             errors = [base.TaskError(exception_class_path=path, traceback=trace)]
             self._finish(result, status=base.TaskResultStatus.FAILED, errors=errors)
             raise
