@@ -5,6 +5,8 @@ import logging
 
 import pytest
 
+from tests.backlogs import behind_a_held_key
+from tests.support import Sql
 from trunkline import InvalidArgument, InvalidBody, Queue, QueueNotFound, Reject, Retry, Worker
 from trunkline.worker.run.timeouts import HandlerTimeout
 
@@ -124,6 +126,21 @@ def test_a_queue_that_never_empties_times_out(harness):
     harness.client.send("q", 1)
     with pytest.raises(TimeoutError, match=r"not drained after 0.3 s.\n'q' has 1 ready"):
         harness.drain(app, timeout=0.3)
+
+
+def test_a_timeout_names_the_limit_that_held_the_queue_back(harness):
+    harness.client.configure_queue("q", rate_limit=1, rate_period=600)
+    harness.client.send_batch("q", [1, 2, 3])
+    with pytest.raises(TimeoutError, match="ready, and its rate_limit lets 1 through every 600 s"):
+        harness.drain(worker(divide), timeout=0.3)
+
+
+def test_it_does_not_take_a_queue_for_empty_while_receives_are_cut_short(harness):
+    with Sql(harness.dsn) as sql:
+        behind_a_held_key(sql, "q")
+    handled = []
+    harness.drain(worker(lambda msg: handled.append(msg.body)))
+    assert handled == ["unrelated"]
 
 
 def test_the_workers_own_errors_are_raised(harness):

@@ -12,6 +12,7 @@ from trunkline.client import calls
 from trunkline.client.drivers.psycopg_common import check_dsn, translate, use_default_formats
 from trunkline.errors import InvalidArgument, InvalidBody
 from trunkline.models import Duration, Queue, check_options
+from trunkline.records import QueueInfo
 from trunkline.testing import draining
 from trunkline.testing.sent import Sent, Wanted, differences, report
 from trunkline.worker import Worker
@@ -146,8 +147,7 @@ class Harness:
                 app, self.dsn, stop_on_error=raise_errors, timeout=calls.seconds("timeout", timeout)
             )
         except TimeoutError as error:
-            for name, ready in self._rows("select name, ready from trunkline.stats()"):
-                error.add_note(f"{name!r} has {ready} ready")
+            error.args = ("\n".join([str(error), *map(self._left_in, self.client.list_queues())]),)
             raise
         # These never reach a handler, so nothing has raised.
         errors += [
@@ -157,6 +157,19 @@ class Harness:
         if errors and raise_errors:
             raise errors[0]
         return errors
+
+    def _left_in(self, queue: QueueInfo) -> str:
+        stats = self.client.stats(queue.name)
+        text = f"{queue.name!r} has {stats.ready} ready"
+        if stats.ready and queue.rate_limit is not None:
+            text += (
+                f", and its rate_limit lets {queue.rate_limit} through every "
+                f"{queue.rate_period.total_seconds():g} s. To lift that, call "
+                f"client.configure_queue({queue.name!r}, rate_limit=None)"
+            )
+        if stats.ready and queue.max_leased is not None and stats.leased >= queue.max_leased:
+            text += f". Its max_leased of {queue.max_leased} is reached"
+        return text
 
     # Time
 
