@@ -154,6 +154,14 @@ def pooling(message):
     note("fork", message.id, "ended with", os.waitstatus_to_exitcode(os.wait()[1]))
 
 
+async def meddling(message):
+    if message.body == "exit":
+        asyncio.get_running_loop().call_soon(sys.exit)
+    else:
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+
 def timed(handler):
     app = Worker(grace=0.1)
     app.handler("q", timeout=0.1, concurrency=2)(handler)
@@ -162,6 +170,7 @@ def timed(handler):
 
 
 with_lock = worker(keeping_the_lock)
+meddled_with = worker(meddling)
 stuck_thread, stuck_loop, stuck_task = map(timed, [hanging, hanging_in_loop, deaf_to_cancels])
 stuck_with_lock = timed(keeping_the_lock)
 

@@ -7,7 +7,6 @@ from django.apps import apps
 from django.db import connections, transaction
 
 from trunkline._sync.client.client import Client
-from trunkline.django.schema import is_migrated
 from trunkline.models import Queue
 from trunkline.records import QueueInfo
 
@@ -19,14 +18,17 @@ def create_queues(database: str, queues: list[Queue[Any]]) -> None:
     for queue in queues:
         storage: Any = {k: v for k, v in queue.options.items() if k == "storage"}
         client.create_queue(queue.name, **storage)
-    if is_migrated(connections[database], "0002_declared_queue"):
+    if apps.is_installed("trunkline.django"):
         _reset_removed(client, database, queues)
     for queue in queues:
         client.create_queue(queue)
 
 
 def _reset_removed(client: Client, database: str, queues: list[Queue[Any]]) -> None:
-    declared = apps.get_model("trunkline", "DeclaredQueue").objects.using(database)
+    model = apps.get_model("trunkline", "DeclaredQueue")
+    if model._meta.db_table not in connections[database].introspection.table_names():
+        return  # its migration has not run
+    declared = model.objects.using(database)
     before = dict(declared.values_list("name", "options"))
     defaults = None
     for queue in queues:

@@ -14,10 +14,10 @@ def _is_wanted(database: BaseDatabaseWrapper) -> bool:
     return database.vendor == "postgresql" and router.allow_migrate(database.alias, "trunkline")
 
 
-def is_migrated(database: BaseDatabaseWrapper, migration: str = "0001_initial") -> bool:
+def is_migrated(database: BaseDatabaseWrapper) -> bool:
     if not _is_wanted(database):
         return False
-    return ("trunkline", migration) in MigrationRecorder(database).applied_migrations()
+    return ("trunkline", "0001_initial") in MigrationRecorder(database).applied_migrations()
 
 
 def install(database: BaseDatabaseWrapper) -> None:

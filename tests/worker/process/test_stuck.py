@@ -74,6 +74,12 @@ def test_a_process_whose_run_will_not_end_is_replaced(spawn, new_database, fifo)
             assert "overlap" not in worker.output
 
 
+@pytest.mark.parametrize("how", ["exit", "cancel every task"])
+def test_a_worker_that_a_handler_brings_down_exits_with_an_error(spawn, client, how):
+    client.send("q", how)
+    assert spawn("meddled_with").wait(20) == 1
+
+
 @pytest.mark.parametrize("sigterm_handler", ["the worker's", "own"])
 def test_a_handler_can_end_its_forks_under_run(dsn, client, sigterm_handler):
     client.send_batch("q", [1, 2])

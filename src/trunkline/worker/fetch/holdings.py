@@ -165,7 +165,8 @@ class Holdings:
         for call in self.under_way:
             with suppress(*FAILURES):
                 call.take_over(release)
-        self.buffer.give_back()
+        if self.buffer.waited() >= self.buffer.may_wait():  # or a batch might never start
+            self.buffer.give_back()
         succeeded, failed = self.buffer.take_finished(_MAX_BATCH)
         if finished := succeeded + [outcome.message for outcome in failed]:
             try:

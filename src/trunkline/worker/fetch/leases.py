@@ -152,8 +152,13 @@ class Leases:
             self._pinged_at = monotonic()
             self._loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
         elif monotonic() - pinged_at >= _BLOCKED_AFTER:
+            self._be_brief(min((b.seconds for b in self._held.copy().values()), default=0))
             for holder in self.holders.copy():
                 holder.on_blocked(self._connections)
+
+    def _be_brief(self, lease: float) -> None:
+        """No call may wait so long that a lease of this length ends meanwhile."""
+        self._connections.timeout = min(self._timeout, max(lease / 3, 1))
 
     def _renew_due(self) -> None:
         self._wake_at = float("inf")  # a lease that is added during this round must be seen
@@ -193,7 +198,7 @@ class Leases:
         """Returns those that the database refused to renew, or None if it did not answer."""
         if self._away:  # each queue would wait out the same silence
             return None
-        self._connections.timeout = min(self._timeout, max(seconds / 3, 1))
+        self._be_brief(seconds)
         self.renewing = set(messages)
         paused = self.renewing & self.paused.copy()
         renewed = {message.id for message in paused}  # as for a row that is locked already

@@ -160,7 +160,8 @@ class _Renewals:
                 self._timeouts.clear()
                 self.client.close()
             return
-        if not _is_suspended(self._worker):  # or else its messages should go to other workers
+        # The messages of a suspended process should go to other workers.
+        if any(self._ledger.entries()) and not _is_suspended(self._worker):
             self._renew()
             self._kill_if_stuck()
 

@@ -20,6 +20,7 @@ from trunkline.worker.process.keeper import Keeper
 from trunkline.worker.run.outcomes import logger
 
 OVERTIME = 3.0  # seconds after the grace time, for the last releases and the shut-down hooks
+_LOOKS = 3
 
 
 class Stopper:
@@ -75,14 +76,16 @@ class Watchdog:
             self._thread.join()  # for ever, if it is ending the process
 
     def _watch(self) -> None:
-        run, ended = None, False
+        run, ended, looks = None, False, 0
         while not ended:
             self._keeper.beat()
             ended = self._returned.wait(BEAT_EVERY)
-            run = self._stop.app._run or run
-            for consumer in run.consumers if run else ():
-                if run and consumer.holdings.stuck():
-                    self._end_process(run, consumer.queue)
+            if run := self._stop.app._run or run:
+                stuck = [each.queue for each in run.consumers if each.holdings.stuck()]
+                # Another handler may have kept the interpreter's lock until just now.
+                looks = looks + 1 if stuck else 0
+                if stuck and (ended or looks >= _LOOKS):
+                    self._end_process(run, stuck[0])
 
     def _end_process(self, run: Run, queue: str) -> NoReturn:
         try:
@@ -116,7 +119,12 @@ def run(stop: Stopper, until_empty: bool, restart: Callable[[], None] | None = N
     # psycopg cannot use the default event loop of Windows.
     loop = asyncio.SelectorEventLoop if sys.platform == "win32" else None
     with on_signals(stop), Keeper(stop.app) as keeper, asyncio.Runner(loop_factory=loop) as runner:
-        runner.run(Watchdog(stop, keeper, restart).run(until_empty))
+        try:
+            runner.run(Watchdog(stop, keeper, restart).run(until_empty))
+        except SystemExit as error:
+            if stop.app._run and stop.app._run.started.is_set():  # it may look like a success
+                raise RuntimeError("A callback on the worker's event loop exited.") from error
+            raise
     # A thread of the program's own could keep the interpreter from exiting, so the timer runs on.
 
 
