@@ -4,9 +4,11 @@ import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Event
 
+import psycopg
 import pytest
 
 from tests.cli.commands import refusal
@@ -229,3 +231,79 @@ def test_under_live_traffic_no_call_fails_and_no_message_is_lost(following, sql,
     wait_for(lambda: consume(sql) or not sql.client.peek("q"))
     assert sorted(handled) == sorted(sent)
     assert version(sql) == following.version
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
+def test_a_release_upgrades_whole_under_its_own_traffic(release, server, empty_dsn):
+    """A call that waited for the upgrade may be told to try again."""
+    fill(empty_dsn, release.read_text("utf-8"))
+    sent, handled, numbers, stopping = [], [], itertools.count(), Event()
+
+    def produce(own):
+        n = next(numbers)
+        send = "select trunkline.send('live', %s::json, key => %s, dedupe => %s)"
+        sent.append(
+            own.value(send, str(n), str(n % 5) if n % 2 else None, str(n) if n % 3 else None)
+        )
+
+    def consume(own):
+        take = (
+            "select id from trunkline.receive('live', 10) where trunkline.ack('live', id, receipt)"
+        )
+        handled.extend(own.column(take))
+
+    def repeat(step):
+        with Sql(empty_dsn) as own:
+            while not stopping.wait(0.001):
+                with suppress(psycopg.errors.SerializationFailure):
+                    step(own)
+
+    def flow():
+        goal = len(handled) + 100
+        wait_for(lambda: len(handled) >= goal or any(loop.done() for loop in loops))
+
+    with Sql(empty_dsn) as sql, ThreadPoolExecutor(4) as pool:
+        sql.run("select trunkline.create_queue('live')")
+        before = contents(empty_dsn)
+        loops = [pool.submit(repeat, step) for step in (produce, produce, consume, consume)]
+        try:
+            flow()
+            psql(server, empty_dsn, schema.install_sql())
+            flow()
+        finally:
+            stopping.set()
+        for loop in loops:
+            loop.result()
+        wait_for(lambda: consume(sql) or not sql.client.peek("live"))
+    assert sorted(handled) == sorted(sent)
+    assert contents(empty_dsn) == before
+    carry_on(empty_dsn)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
+def test_an_upgrade_carries_over_rights_history_and_unfinished_housekeeping(release, empty_dsn):
+    with Sql(empty_dsn) as sql, Sql(empty_dsn) as rival:
+        sql.run(release.read_text("utf-8"))
+        sql.run("""
+            select trunkline.create_queue('q', rate_limit => 9);
+            select trunkline.create_queue('gone');
+            select trunkline.grant('q', 'pg_monitor', 'consume');
+            select trunkline.send('q', '1', key => 'k')""")
+        [first] = sql.rows("select id, receipt from trunkline.receive('q')")
+        # The key's next message is parked while its first is acked, so only a recheck frees it.
+        rival.begin().run("select trunkline.ack('q', %s, %s)", *first)
+        sql.run("select trunkline.send('q', '2', key => 'k')")
+        assert sql.rows("select from trunkline.receive('q')") == []
+        rival.commit()
+        rival.begin("repeatable read").run("select 1")
+        sql.run("select trunkline.send('gone', '3')")
+        rival.run("select trunkline.drop_queue('gone'); commit")
+        sql.run("select trunkline.upkeep()")
+        history = sql.rows("select * from trunkline.history('q')")
+
+        sql.run(schema.install_sql())
+        assert sql.rows("select * from trunkline.history('q')") == history != []
+        assert sql.client.list_grants("q") == {"pg_monitor": ["consume"]}
+        assert [message.body for message in sql.client.pop("q")] == [2]
+        sql.client.upkeep()
+        assert sql.value("select count(*) from trunkline.message") == 0

@@ -1,7 +1,11 @@
 """The engine runs in its caller's transaction, under its caller's settings."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+import trunkline
 from tests.support import Sql, ids, refused
 
 
@@ -33,8 +37,12 @@ def use_everything(sql):
         "set search_path = ''",
         "set search_path = trunkline, pg_catalog",
         "create temporary table message (); create temporary table queue (); "
-        "create table floor (); create table archive ()",
+        "create table watermark (); create table archive ()",
         "set datestyle = 'SQL, DMY'; set intervalstyle = sql_standard; set extra_float_digits = -9",
+        "set standard_conforming_strings = off; set array_nulls = off",
+        "set quote_all_identifiers = on; set transform_null_equals = on",
+        "set plpgsql.extra_errors = 'all'",
+        "set enable_hashagg = off; set work_mem = '64kB'",
         "set time zone 'Asia/Kathmandu'",
         "set default_transaction_isolation = 'serializable'",
         "set enable_indexscan = off; set enable_nestloop = off; set enable_tidscan = off",
@@ -148,3 +156,10 @@ def test_serializable_senders_do_not_conflict(connect, sql):
     for sender in senders:
         sender.commit()
     assert ids(sql.client.peek("q")) == [1, 2]
+
+
+def test_no_string_in_the_sql_depends_on_standard_conforming_strings():
+    for file in Path(trunkline.__file__).parent.rglob("*.sql"):
+        code = re.sub(r"(?m)^\s*--.*|  -- .*", "", file.read_text("utf-8"))
+        strings = re.findall(r"(\b[eE])?'((?:[^']|'')*)'", code)
+        assert [text for prefix, text in strings if "\\" in text and not prefix] == [], file

@@ -164,7 +164,9 @@ def test_the_views_helpers_rewrite_no_queue_that_has_no_view(sql, visitor):
     sql.client.create_queue("plain")
     sql.client.grant("plain", "visitor", "consume")
     with refused("P0001", "does not exist"):
-        visitor.run("select pgmq._write_message('plain', 'UPDATE', null, null, trunkline._caller())")
+        visitor.run(
+            "select pgmq._write_message('plain', 'UPDATE', null, null, trunkline._caller())"
+        )
 
 
 def test_every_function_that_has_a_caller_passes_it_on(sql, visitor):
@@ -180,7 +182,8 @@ def test_every_function_that_has_a_caller_passes_it_on(sql, visitor):
         (f.name, call[1])
         for f in functions
         if f.has_caller
-        for call in re.finditer(r"(\w+\.\w+)\(", f.source)
+        # An error's text may end by naming a function.
+        for call in re.finditer(r"(\w+\.\w+)\((?!\)\.')", f.source)
         if call[1] in checking and not re.search(r"\bcaller\b", _arguments(f.source, call.end()))
     ]
     assert forgotten == []

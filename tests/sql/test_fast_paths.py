@@ -42,7 +42,9 @@ def test_a_single_send(sql, clock, options):
     body = '{"spaced":  [1.0]}'
     sent = sql.value(f"select trunkline.send('fast', %s::json, {options})", body)
     # An array with a value for each message takes the general path.
-    batch = f"select trunkline.send_batch('general', array[%s::json], {options}, headers_each => %s)"
+    batch = (
+        f"select trunkline.send_batch('general', array[%s::json], {options}, headers_each => %s)"
+    )
     assert sql.value(batch, body, [None]) == sent
     assert len(same_rows(sql)) == 1
 
@@ -50,7 +52,7 @@ def test_a_single_send(sql, clock, options):
 def test_a_batch_with_no_options(sql, clock):
     bodies = "array(select to_json(n) from generate_series(1, 50) n)"
     assert sql.column(f"select trunkline.send_batch('fast', {bodies})") == sql.column(
-        f"select trunkline.send_batch('general', {bodies}, keys => array_fill(null::text, '{{50}}'))"
+        f"select trunkline.send_batch('general', {bodies}, keys => %s::text[])", [None] * 50
     )
     assert len(same_rows(sql)) == 50
 
@@ -74,7 +76,8 @@ def test_a_claim_of_express_messages(sql, clock, call):
         sql.client.send_batch(queue, range(400), headers={"a": 1})
     for _ in range(3):
         fast, general = (
-            sql.column(f"select to_jsonb(d) from trunkline.{call} d", q) for q in ("fast", "general")
+            sql.column(f"select to_jsonb(d) from trunkline.{call} d", q)
+            for q in ("fast", "general")
         )
         assert fast == general != []
         same_rows(sql, PLACE)
@@ -90,7 +93,7 @@ def test_a_claim_of_express_messages(sql, clock, call):
     "chosen", [[3], [1, 2, 3], [1, 3, 4, 9], [9, 1, 4], [2, 2, 5], [4, 5, 6, 7], [5, 11, 12]]
 )
 def test_an_ack_of_express_messages(sql, clock, chosen):
-    """Message 6 has left the express lane, 7 has a stale receipt, 11 has none and 12 is not there."""
+    """Message 6 is no longer express, 7 has a stale receipt, 11 has none, and 12 is missing."""
     acked = []
     for queue in ("fast", "general"):
         sql.client.send_batch(queue, range(11))

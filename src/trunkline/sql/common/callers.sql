@@ -24,6 +24,15 @@ begin
         message = 'the caller argument is not from this statement. Leave it out.';
 end $$;
 
+-- The default for proof that is left out of a check, as it is by a call that waited for an upgrade in
+-- the code of schema version 1. Raises an error on which clients try again.
+create or replace function trunkline._outdated_call() returns trunkline.caller
+language plpgsql stable as $$
+begin
+    raise serialization_failure using
+        message = 'Trunkline was upgraded while this call waited. Try it again.';
+end $$;
+
 -- Returns the role that a proof stands for, or raises 42501.
 create or replace function trunkline._role(caller trunkline.caller) returns oid
 language sql stable as $$
@@ -37,8 +46,9 @@ language sql stable as $$ select pg_has_role(trunkline._role(caller), current_us
 
 -- Returns whether the caller has a right: produce, consume, monitor (which a consumer has too), or
 -- any of those. Returns null for a queue that was just dropped.
-create or replace function trunkline._may(q trunkline.queue, need text, caller trunkline.caller)
-returns boolean language sql stable as $$
+create or replace function trunkline._may(
+    q trunkline.queue, need text, caller trunkline.caller default trunkline._outdated_call()
+) returns boolean language sql stable as $$
     select has_sequence_privilege(trunkline._role(caller), q.wakeup, case need
         when 'produce' then 'usage' when 'consume' then 'update'
         when 'monitor' then 'select, update' when 'any' then 'usage, select, update' end)
@@ -57,7 +67,14 @@ begin
                     coalesce('queue ' || to_json(queue_name), 'any queue')) end;
 end $$;
 
--- Returns true, or raises 42501.
+-- These two return true, or raise 42501.
+create or replace function trunkline._require(
+    q trunkline.queue, need text, caller trunkline.caller default trunkline._outdated_call()
+) returns boolean language sql stable as $$
+    select case when not trunkline._may(q, need, caller) then trunkline._deny(need, q.name, caller)
+                else true end
+$$;
+
 create or replace function trunkline._require_owner(caller trunkline.caller) returns boolean
 language sql stable as $$
     select case when trunkline._is_owner(caller) then true
@@ -111,7 +128,7 @@ end $$;
 -- `missing_ok`. A call on many queues passes false for `keeping`, since the locks of _keep_queue could
 -- fill the server's lock table.
 create or replace function trunkline._queue(
-    queue_name text, need text, caller trunkline.caller,
+    queue_name text, need text, caller trunkline.caller default trunkline._outdated_call(),
     keeping boolean default true, missing_ok boolean default false
 ) returns trunkline.queue language plpgsql stable as $$
 declare

@@ -87,8 +87,7 @@ begin
     return array(
         select q from trunkline.queue q
         where q.id = any(array(select r.queue_id from trunkline._routes(topic, words) r))
-          and case when not trunkline._may(q, 'produce', caller)
-                       then trunkline._deny('produce', q.name, caller)
+          and case when not trunkline._require(q, 'produce', caller) then false
                    when careful then trunkline._keep_queue(q)
                    else num_nulls(pg_sequence_last_value(q.ids)) >= 0 end
         -- A bare name would have the planner read every queue, through the index on the names.
