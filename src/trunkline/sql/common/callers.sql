@@ -135,21 +135,11 @@ declare
     q trunkline.queue;
 begin
     select * into q from trunkline.queue t where t.name = queue_name collate "C";
-    begin
-        -- This is _keep_queue written out, since the call would add 3% to every send.
-        if trunkline._may(q, need, caller)
-           and (not keeping or num_nulls(pg_sequence_last_value(q.ids)) >= 0) and found then
-            return q;
-        end if;
-    exception when internal_error or out_of_memory then
-        if trunkline._keep_queue(q) then
-            raise;
-        end if;
-        q := null;
-    end;
-    if q.id is not null and not trunkline._may(q, need, caller) then
+    if found and trunkline._may(q, need, caller) and (not keeping or trunkline._keep_queue(q)) then
+        return q;
+    elsif found and not trunkline._may(q, need, caller) then
         perform trunkline._deny(need, queue_name, caller);
-    elsif q.id is not null and need = 'manage' and trunkline._require_owner(caller)
+    elsif found and need = 'manage' and trunkline._require_owner(caller)
           and (not keeping or trunkline._keep_queue(q)) then
         return q;
     elsif not missing_ok then

@@ -63,9 +63,9 @@ $$;
 -- Leases up to `o.wanted` messages, or removes them, and returns them in no order. On the way it does
 -- the queue's housekeeping, within a budget, and raises the watermark.
 --
--- The fast path takes fresh express messages with a HOT update, and drains them more than twice as
--- fast as _claim_lanes and _lease do. Locking and leasing them in one statement was 15% slower with
--- two receivers, whose rows interleave.
+-- The fast path takes fresh express messages with a HOT update. Through _claim_lanes and _lease, a
+-- send, receive and ack take the server 1.5 to 1.7 times as long. Locking and leasing them in one
+-- statement was 15% slower with two receivers, whose rows interleave.
 create or replace function trunkline._claim(q trunkline.queue, o trunkline.claim_options)
 returns setof trunkline.entry language plpgsql as $$
 declare

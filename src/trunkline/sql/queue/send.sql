@@ -112,8 +112,8 @@ begin
     return coalesce(ids, added_ids);
 end $$;
 
--- The fast path for one message with no dedupe key, which takes half the time of _send. Returns its
--- id. `o` is null for a message with no options but its headers, since even reading them costs 5%.
+-- The fast path for one message with no dedupe key, which saves a third of the server's time.
+-- Returns its id. `o` may be null for a message with no options but its headers.
 create or replace function trunkline._send_one(
     q trunkline.queue, body json, body_jsonb jsonb, headers jsonb, o trunkline.send_options,
     out id bigint
@@ -205,7 +205,7 @@ declare
     at timestamptz;
     announced boolean;
 begin
-    -- The fast path for a batch with no options, which saves a third of a small batch's time.
+    -- The fast path for a batch with no options, which saves about 100 µs on a batch of ten.
     if num_nonnulls(headers, key, ttl, deliver_at, headers_each, keys, dedupes) = 0
        and delay = interval '0' and priority = 0 and trunkline._is_batch(bodies)
        and pg_column_size(bodies) <= 8388608 then

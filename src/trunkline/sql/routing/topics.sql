@@ -79,7 +79,7 @@ $$;
 -- Returns the queues that a checked topic reaches, by name, and keeps them from being dropped. The
 -- caller must be allowed to produce on all of them: leaving one out would lose its copy.
 --
--- It first tries _keep_queue written out, which saves a tenth of a publish to ten queues.
+-- It first tries _keep_queue written out, which saves a subtransaction for each queue.
 create or replace function trunkline._subscribers(
     topic text, words text[], caller trunkline.caller, careful boolean default false
 ) returns trunkline.queue[] language plpgsql as $$
