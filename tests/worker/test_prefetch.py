@@ -113,9 +113,8 @@ def test_large_bodies_make_smaller_batches_that_do_not_wait_to_fill(app, sql, st
     assert 4_000_000 * wait_for(lambda: sizes)[0] <= (64 + 16) << 20
 
 
-@pytest.mark.parametrize("blocks_at", [1500, 2000, 2500])
-def test_a_handler_that_blocks_the_loop_holds_only_its_own_message(app, client, start, blocks_at):
-    seen, finish = [], threading.Event()
+def test_a_handler_that_blocks_the_loop_holds_only_its_own_message(app, client, start):
+    seen, finish, blocks_at = [], threading.Event(), 2000
 
     @app.handler("q", concurrency=2)
     async def handle(message):

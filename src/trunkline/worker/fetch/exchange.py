@@ -9,7 +9,7 @@ from trunkline.models import Message, Origin
 from trunkline.worker.run.outcomes import Outcome
 
 _ROWS = calls.DELIVERY.replace(" from ", ", status from ", 1)
-_status_of = itemgetter(-1)
+_status_of = itemgetter(9)
 
 
 class Answer(NamedTuple):
@@ -28,8 +28,8 @@ def read(rows: list[Any]) -> Answer:
         return Answer(rows, set())
     statuses = set(map(_status_of, rows))
     return Answer(
-        [row for row in rows if row[-1] in (None, "suspect")],
-        {row[0] for row in rows if row[-1] == "stale"},
+        [row for row in rows if _status_of(row) in (None, "suspect")],
+        {row[0] for row in rows if _status_of(row) == "stale"},
         "spared" in statuses,
         "suspect" in statuses,
     )
@@ -50,7 +50,7 @@ def settling(
 ) -> dict[str, Any]:
     """The arguments that settle these, less those that their own transactions have acked."""
     acked = [message for message in succeeded if not message._acked]
-    settled = acked + [outcome.message for outcome in failed]
+    settled = acked + [outcome.message for outcome in failed] if failed else acked
     arguments: dict[str, Any] = {
         "ids": [message.id for message in settled],
         "receipts": [message.receipt for message in settled],

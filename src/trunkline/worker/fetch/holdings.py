@@ -11,7 +11,7 @@ from trunkline.client import calls
 from trunkline.models import Message, Origin
 from trunkline.worker.fetch import exchange
 from trunkline.worker.fetch.keys import Keys
-from trunkline.worker.fetch.prefetch import Prefetch, bytes_of
+from trunkline.worker.fetch.prefetch import Prefetch, sizes_of
 from trunkline.worker.fetch.services import Services
 from trunkline.worker.fetch.under_way import UnderWay
 from trunkline.worker.recovery import FAILURES
@@ -23,6 +23,7 @@ from trunkline.worker.run.timeouts import STUCK_AFTER
 
 _MAX_BATCH = 2000
 _MAX_BYTES = 64 << 20
+_SMALL = 512  # bytes. Messages as small as this are bounded well enough by their number.
 
 
 class Holdings:
@@ -54,6 +55,7 @@ class Holdings:
         self.max_leased: int | None = None
         self.stopping = False
         self.under_way: list[UnderWay] = []  # the calls that may bring more
+        self._sizes: dict[Message[Any], int] = {}  # of those that are not small
         self._bytes = 0
         self._keys = Keys()
         self._came_late = False
@@ -86,9 +88,7 @@ class Holdings:
     def accept(
         self, messages: list[Message[Any]], lease: float, asked_at: float, keyed: bool
     ) -> None:
-        size = bytes_of(messages)
-        self._add(len(messages), size)
-        self.prefetch.observe_bodies(size / len(messages))
+        self.prefetch.observe_bodies(self._remember(messages))
         self._leases.hold(messages, lease, asked_at, self)
         # An answer that a handler kept waiting past the lease may be another worker's by now. If
         # the next is late too, the database is slow, and giving them back would run nothing.
@@ -125,8 +125,8 @@ class Holdings:
 
     def put_back(self, succeeded: list[Message[Any]], failed: list[Outcome]) -> None:
         """Undo `collect`, after a call that failed."""
-        finished = self._requeue(succeeded, failed)
-        self._add(len(finished), bytes_of(finished))
+        if finished := self._requeue(succeeded, failed):
+            self._remember(finished)
 
     def _requeue(self, succeeded: list[Message[Any]], failed: list[Outcome]) -> list[Message[Any]]:
         finished = succeeded + [outcome.message for outcome in failed]
@@ -136,13 +136,23 @@ class Holdings:
         self.buffer.failed.extend(failed)
         return finished
 
+    def _remember(self, messages: list[Message[Any]]) -> float:
+        """Returns their average size."""
+        self.count += len(messages)
+        sizes = sizes_of(messages)
+        if (total := sum(sizes)) > _SMALL * len(sizes):
+            self._sizes.update(zip(messages, sizes, strict=True))
+            self._weigh(total)
+        return total / len(sizes)
+
     def _forget(self, finished: list[Message[Any]]) -> None:
-        self._add(-len(finished), -bytes_of(finished))
+        self.count -= len(finished)
+        if self._sizes:
+            self._weigh(-sum([self._sizes.pop(message, 0) for message in finished]))
         if self._keys.newest and (freed := self._keys.finish(finished)):
             self._start(freed)
 
-    def _add(self, count: int, size: int) -> None:
-        self.count += count
+    def _weigh(self, size: int) -> None:
         self._bytes += size
         self.buffer.heavy = self._bytes >= _MAX_BYTES
 

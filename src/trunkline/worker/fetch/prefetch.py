@@ -1,6 +1,5 @@
 """How many messages to hold beyond those that are running."""
 
-from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -9,12 +8,10 @@ from trunkline.models import Message
 _HORIZON = 0.05  # hold what the handlers would finish in this many seconds
 _MAX_MESSAGES = 6000
 _MAX_BYTES = 8 << 20
-_body_of, _headers_of = attrgetter("raw_body"), attrgetter("_raw_headers")
 
 
-def bytes_of(messages: list[Message[Any]]) -> int:
-    headers = filter(None, map(_headers_of, messages))
-    return sum(map(len, map(_body_of, messages))) + sum(map(len, headers))
+def sizes_of(messages: list[Message[Any]]) -> list[int]:
+    return [len(m.raw_body) + (len(m._raw_headers) if m._raw_headers else 0) for m in messages]
 
 
 class Prefetch:
