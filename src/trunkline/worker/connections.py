@@ -47,6 +47,12 @@ class AsyncConnections(AsyncOwnConnections):
                 "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
             )
 
+    async def _give_back(self, session: AsyncSession) -> None:
+        if session.connection in self.deadlines.outdated:
+            await session.connection.close()
+        else:
+            await super()._give_back(session)
+
     def storable(self, text: str | None) -> str | None:
         """With an escape for each character that the database's encoding lacks."""
         return text and text.encode(self._codec, "backslashreplace").decode(self._codec)

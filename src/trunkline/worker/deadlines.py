@@ -31,6 +31,7 @@ class Deadlines:
 
     def __init__(self) -> None:
         self._connections: WeakSet[Connection] = WeakSet()
+        self.outdated: WeakSet[Connection] = WeakSet()  # to be closed once their work is done
         self._lock = threading.Lock()
         self._waiting: dict[Connection, tuple[float, float]] = {}  # since when, and for how long
         self._closed = threading.Event()
@@ -54,6 +55,8 @@ class Deadlines:
         for connection in self._all():
             if psycopg_common.is_idle(connection) and connection not in self._waiting:
                 cut(connection)
+            else:
+                self.outdated.add(connection)
 
     def close(self) -> None:
         """Cut every connection, now and from now on."""

@@ -48,6 +48,12 @@ class Connections(OwnConnections):
                 "select set_config('statement_timeout', %s, false)", [self._statement_timeout]
             )
 
+    def _give_back(self, session: Session) -> None:
+        if session.connection in self.deadlines.outdated:
+            session.connection.close()
+        else:
+            super()._give_back(session)
+
     def storable(self, text: str | None) -> str | None:
         """With an escape for each character that the database's encoding lacks."""
         return text and text.encode(self._codec, "backslashreplace").decode(self._codec)
