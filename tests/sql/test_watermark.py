@@ -76,6 +76,25 @@ def test_a_sender_receives_its_own_message_from_below_the_watermark(sql, connect
     assert ids(sender.client.receive("q")) == [own]
 
 
+@pytest.mark.parametrize("own_rise", [False, True])
+def test_a_transaction_receives_what_it_holds_in_a_savepoint(sql, connect, clock, own_rise):
+    def rise(connection):
+        clock.advance(20)
+        connection.run("""
+            select trunkline._raise_watermark(q, trunkline._watermark(q)) from trunkline.queue q""")
+
+    sql.client.send("q", 1, priority=1)
+    [message] = sql.client.receive("q", lease=0)
+    rise(sql)
+    connect().begin().run("select pg_current_xact_id()")  # or the watermark looks for no holders
+    holder = connect().begin()
+    holder.run("savepoint s")
+    assert holder.value("select trunkline.hold('q', %s, %s)", message.id, message.receipt)
+    for _ in range(3):
+        rise(holder if own_rise else sql)
+    assert ids(holder.client.receive("q")) == [message.id]
+
+
 def test_late_commits_are_delivered_in_whatever_order_they_come(sql, connect, clock):
     senders = []
     for _ in range(4):

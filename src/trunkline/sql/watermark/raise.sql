@@ -83,7 +83,7 @@ begin
     select array_agg(distinct o.xid),
            coalesce(array_agg(o.xid::xid) filter (where o.locker is not null), '{}'),
            coalesce(array_agg(o.locker) filter (where o.locker is not null), '{}')
-    into open_xids, holders, passed from open o where o.xid <> pg_current_xact_id();
+    into open_xids, holders, passed from open o where not trunkline._may_be_own(o.xid, seen);
 end $$;
 
 -- Moves `raised` to the first entry of each lane that waits for a claim, or as far as the reach

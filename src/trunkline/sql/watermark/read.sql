@@ -20,10 +20,19 @@ language sql as $$
     select pg_visible_in_snapshot(xid, seen) and pg_xact_status(xid) is distinct from 'in progress'
 $$;
 
--- Returns whether the caller may see what a listed transaction wrote.
+-- Returns whether an id is the caller's, or may be that of one of its subtransactions. SQL cannot
+-- tell whose a subtransaction is, but it is younger than its parent, and no snapshot lists it. Taking
+-- a rival's for one's own only starts a scan lower.
+create or replace function trunkline._may_be_own(xid xid8, seen pg_snapshot) returns boolean
+language sql stable as $$
+    select (xid = pg_current_xact_id_if_assigned()
+            or (xid > pg_current_xact_id_if_assigned() and pg_visible_in_snapshot(xid, seen))) is true
+$$;
+
+-- Returns whether the caller may see what a listed transaction wrote, or take what it locked.
 create or replace function trunkline._is_uncovered(xid xid8, seen pg_snapshot) returns boolean
 language sql as $$
-    select trunkline._has_finished(xid, seen) or (xid = pg_current_xact_id_if_assigned()) is true
+    select trunkline._has_finished(xid, seen) or trunkline._may_be_own(xid, seen)
 $$;
 
 -- Returns a watermark as it holds for the caller: lowered for each listed transaction that `seen`
