@@ -242,10 +242,19 @@ class View:
         self.work.deliveries += [self.now] * len(got)
         return got
 
+    def waits_for_lapse(self, message, reached):
+        """One that was parked behind a younger message's lease is not back until, after the lapse,
+        a receive has reached that message."""
+        return self.may_be_parked(message) and any(
+            m.key == message.key and m.id > message.id and m.receipt and not reached(m)
+            for m in self.all()
+        )
+
     def check_nothing_was_passed_over(self, got, wanted, matches, died):
         taken = {m.id for m in got}
         ready = self.ready()
         passed = [m for m in ready if m.id not in taken and matches(m) and not self.contended(m)]
+        passed = [m for m in passed if not self.waits_for_lapse(m, matches)]
         if len(got) < wanted:
             assert not passed, f"{passed[0]} is available"
             return
@@ -254,6 +263,8 @@ class View:
         freed_keys = {self.get(id).key for id in died} - {None}
         fallen_due = [m for m in self.all() if m.due <= self.now and (m.waited or m.key)]
         for m in passed:
+            if self.waits_for_lapse(m, lambda lapsed: lapsed.priority > -last[0]):
+                continue
             if m.rank < last and not self.doomed(m) and m.key not in freed_keys:
                 # When more than a batch falls due at once, due order may decide among them.
                 peers = [peer for peer in fallen_due if peer.priority == m.priority]

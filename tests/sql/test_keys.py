@@ -255,3 +255,15 @@ def test_a_key_that_is_blocked_while_the_option_is_being_lifted_moves_on(sql, co
 def test_runs_in_step_fill_the_batch_from_the_one_key_that_is_long(sql):
     sql.client.send_batch("q", range(44), keys=list("abcd" + "a" * 40))
     assert ids(sql.client.receive("q", 30, per_key=30, interleave=True)) == list(range(1, 31))
+
+
+def test_a_message_parked_behind_a_lease_is_back_once_a_receive_meets_the_lapse(sql, connect):
+    late = connect().begin()
+    late.client.send("q", "commits late", key="a")
+    sql.client.send("q", "leased", key="a")
+    [held] = sql.client.receive("q")
+    late.commit()
+    for _ in range(2):
+        assert sql.client.receive("q") == []
+    sql.client.extend(held, lease=0)
+    assert [m.body for m in sql.client.receive("q", 9)] == ["commits late"]
