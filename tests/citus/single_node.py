@@ -5,6 +5,8 @@ import re
 SKIPPED = {
     "it counts the buffers of one server": [
         "sql/test_cost",
+        "sql/test_bounded.py::(?!.*_poll_)",
+        "sql/test_bounded_jobs",
         "touches_no_more_pages",
         "reads_no_other_letters",
     ],

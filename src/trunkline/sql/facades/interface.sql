@@ -12,7 +12,7 @@
 -- Values:
 --   _body  _body_jsonb  _received_at  _refuse
 -- The rest of this file, for the looser rules of PGMQ, which goes by id and has no receipts:
---   _get  _list  _lease_ids  _assign_keys  _reschedule  _rewrite  _summary
+--   _get  _list  _lease_ids  _set_cut_short  _assign_keys  _reschedule  _rewrite  _summary
 --   _lock_archived  _put_archived  _delete_archived  _view_query
 
 -- Returns the live message with this id, if there is one. With `locking` it locks it first, and
@@ -75,6 +75,17 @@ begin
     perform trunkline._admit_leased(q, places) where limited;
     return query select * from trunkline._entries(q, places);
     perform trunkline._remove(q, places, q.archive) where o.remove;
+end $$;
+
+-- Records whether a claim that the caller has put together ran out of budget. See cut_short.
+create or replace function trunkline._set_cut_short(q trunkline.queue, cut_short boolean)
+returns void language plpgsql as $$
+declare
+    w trunkline.watermark := trunkline._watermark(q);
+begin
+    if cut_short or w.cut_short then
+        perform trunkline._raise_watermark(q, w, null, cut_short);
+    end if;
 end $$;
 
 -- Gives keys to those of these messages that have none. A leased one then keeps its key's younger

@@ -95,7 +95,7 @@ begin
         from trunkline._only_express(q, w, at) e left join lateral (
             select array[m.ctid] as places, m.id, m.leased_until from trunkline.message m
             where e.yes and m.queue_id = q.id and m.timed = 0 and m.store = q.store
-              and m.id >= w.from_id and m.id < trunkline._horizon(w)
+              and m.id >= w.from_id and m.id < w.from_id + trunkline._reach()
               and coalesce(m.leased_until <= at, true)
             order by m.id limit 1 for update skip locked) l on true;
     else
@@ -113,14 +113,15 @@ begin
                          trunkline._size_at_most(m.body, m.body_jsonb, m.headers) as bytes
                   from trunkline.message m
                   where e.yes and m.queue_id = q.id and m.timed = 0 and m.store = q.store
-                    and m.id >= w.from_id and m.id < trunkline._horizon(w)
+                    and m.id >= w.from_id and m.id < w.from_id + trunkline._reach()
                     and coalesce(m.leased_until <= at, true)
                     and (m.xmax = 0 or m.xmax <> all(rivals) is not false)
                   order by m.id limit o.wanted for update skip locked) l
         ) a (places, reached, lapsed, bytes);
     end if;
 
-    if not fast then
+    -- What lies past the fast path's reach may all be locked, and only the general path counts rows.
+    if not fast or (coalesce(cardinality(places), 0) < o.wanted and trunkline._is_far(q, w)) then
         select * into places, cut_short from trunkline._claim_lanes(q, w, o);
         if cut_short or w.cut_short or (w.from_time < at - interval '10 milliseconds'
                                         and trunkline._volunteers(w, o.wanted, at)) then
@@ -159,6 +160,12 @@ begin
         end if;
     end if;
 end $$;
+
+-- Returns whether a claim may take ids that are further from the watermark than the fast path looks.
+create or replace function trunkline._is_far(q trunkline.queue, w trunkline.watermark)
+returns boolean language sql as $$
+    select trunkline._next_id(q) - w.from_id > trunkline._reach() and not trunkline._is_behind(w)
+$$;
 
 -- Returns whether the watermark is worth raising, after the fast path has found `got` messages from
 -- the id `reached` on. Both are null if it found none.

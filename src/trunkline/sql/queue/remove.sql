@@ -243,6 +243,8 @@ begin
     end loop;
     if purged > 0 then  -- Finding out whether one was leased would mean locking each one first.
         perform trunkline._notify_cancel(q, 0, 9223372036854775807);
+        -- The next receive would otherwise step over every row that was removed.
+        perform trunkline._raise_watermark(q, trunkline._watermark(q));
     end if;
     return purged;
 end $$;

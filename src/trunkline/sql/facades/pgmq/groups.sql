@@ -48,6 +48,7 @@ declare
     after_id bigint := 0;
     page record;
     e trunkline.entry;
+    cut_short boolean := false;
 begin
     while o.wanted > 0 and tries_left > 0 and o.max_bytes > 0 loop
         select count(*) as size, max(l.id) as last_id,
@@ -67,6 +68,12 @@ begin
         after_id := page.last_id;
         size := least(2 * size, 10000);
     end loop;
+    -- Asking again at once helps only if some were buried. The locked would be met again.
+    if tries_left <= 0 and o.wanted > 0 then
+        cut_short := exists (select from unnest(page.ids) i
+                             where not exists (select from trunkline._get(q, i)));
+    end if;
+    perform trunkline._set_cut_short(q, cut_short);
 end $$;
 
 -- Leases the messages for a grouped read. Finding the keyless ones in the timed lanes beforehand
@@ -93,6 +100,7 @@ begin
                     pgmq._adopt(q, keyless.ids[1], 1000, express_only => false, waiting => false);
         end;
     end loop;
+    perform trunkline._set_cut_short(q, true);
     return '{}';
 end $$;
 
