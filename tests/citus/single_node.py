@@ -24,10 +24,17 @@ SKIPPED = {
         r"\[prepared",
     ],
     "it locks a message's table on the coordinator": ["test_a_locked_queue_delays_only_its_own"],
+    "it locks rows in every shard of a table, which Citus refuses": [
+        "test_every_call_locks_messages_in_id_order",
+        "test_no_two_calls_on_dead_letters_deadlock",
+        "over_the_living_and_the_dead",
+    ],
+    "it fills the lock table of one server": ["test_wide_publishes_fit"],
     "a node's snapshot starts with the first call there": [
         "test_an_old_snapshot_cannot_take_a_key_that_is_taken",
         "test_a_receiver_with_an_old_snapshot_hides_nothing",
         "test_a_serialization_failure_is_the_callers_to_retry",
+        "test_upkeep_removes_what_a_drop_could_not_see",
     ],
     "the archive has one partition": [
         "test_retention_drops_whole_partitions",
