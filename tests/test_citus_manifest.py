@@ -18,7 +18,8 @@ from trunkline import schema
 CITUS = files("trunkline") / "sql" / "citus"
 SCHEMAS = "('trunkline', 'pgmq', 'mq')"
 FUNCTIONS = f"""
-    select n.nspname || '.' || p.proname as name, p.proargnames, p.prosrc, p.xmin::text,
+    select n.nspname || '.' || p.proname as name, p.proargnames,
+           coalesce(pg_get_function_sqlbody(p.oid), p.prosrc), p.xmin::text,
            pg_get_function_arguments(p.oid) || ' returns ' || pg_get_function_result(p.oid)
     from pg_proc p join pg_namespace n on n.oid = p.pronamespace where n.nspname in {SCHEMAS}
 """
@@ -30,7 +31,7 @@ RELATIONS = f"""
 # The arguments that each rule for a spread queue reads by name.
 NEEDS = {
     None: set(),
-    "by key": {"key", "dedupe"},
+    "by key": {"o"},
     "by keys": {"bodies", "keys", "dedupes"},
     "by id": set(),
     "by ids": {"ids"},
@@ -110,8 +111,7 @@ class Installation:
 
     def on_the_coordinator(self):
         triggers = {f.name for f in self.engine + self.added if f.header.endswith(" trigger")}
-        views = {"trunkline._message_of", "trunkline._archive_of"}
-        return list(self.reach("coordinator", set(self.routes) | triggers | views))
+        return list(self.reach("coordinator", set(self.routes) | triggers))
 
 
 def read(*paths):
@@ -172,22 +172,19 @@ def test_each_rule_is_known_and_fits_its_function(citus):
             continue
         assert row.spread is None or f"when '{row.spread}'" in scatter.code, row
         assert row.merge is None or f"'{row.merge}'" in merge.code, row
-        for function in defined[row.name]:
-            assert re.match(r"(INOUT )?q trunkline\.queue\b|queue(_name)? text\b", function.header)
-            assert NEEDS[row.spread] <= set(function.arguments), row
+        [function] = defined[row.name]
+        assert row.name.startswith("trunkline."), row
+        assert re.match(r"q trunkline\.queue\b|queue text\b.* caller ", function.header), row
+        assert NEEDS[row.spread] <= set(function.arguments), row
 
 
 def test_on_the_coordinator_the_engine_touches_no_distributed_table(citus):
     """Citus would apply one shard's row addresses to every shard."""
     distributed = {name for name, column in citus.tables.items() if column}
-    allowed = {
-        "pgmq._write_archive",  # It locks one row by its key, which Citus can route.
-        "pgmq._create_views",  # _redirect_views changes the tables in its text.
-    }
     assert not {
         (function.name, table)
         for function in citus.on_the_coordinator()
-        if function in citus.engine and function.name not in allowed
+        if function in citus.engine
         for table in function.tables & distributed
     }
 
@@ -195,7 +192,7 @@ def test_on_the_coordinator_the_engine_touches_no_distributed_table(citus):
 def test_on_a_shard_nothing_touches_a_table_of_the_coordinator(citus):
     absent = {name for name, column in citus.tables.items() if not column}
     absent |= set(citus.sql.column(RELATIONS, ["v"]))
-    absent -= {"trunkline.queue", "pgmq._registry"}  # A shard has the rows of its own queues.
+    absent -= {"trunkline.queue"}  # A shard has the rows of its own queues.
     assert not {
         (function.name, table)
         for function in citus.reach("shard", citus.forwarded)
@@ -203,9 +200,15 @@ def test_on_a_shard_nothing_touches_a_table_of_the_coordinator(citus):
     }
 
 
+def test_nothing_notifies_on_a_shard(citus):
+    """Nobody listens there, and the node could not prepare its transaction."""
+    notifying = {f.name for f in citus.reach("shard", citus.forwarded) if "pg_notify(" in f.code}
+    assert notifying == {"trunkline._notify"}  # by _send, but only for over 100 queues at once
+
+
 def test_what_travels_as_a_read_writes_nothing(citus):
     reads = {name for name, route in citus.routes.items() if route == "read"}
-    reads -= {"trunkline._part_wait"}  # All that it may write is a floor, which is only a cache.
+    reads -= {"trunkline._ready_in"}  # All that it may write is a watermark, which is a cache.
     assert not {function.name for function in citus.reach("shard", reads) if function.writes}
 
 

@@ -53,10 +53,9 @@ def _upgrade(version: int) -> str:
 
 def _citus(wanted: bool) -> str:
     """An installation that is distributed stays so unasked."""
-    folders = ["coordinator", "generator", "nodes", "shard"]
-    folders += ["overrides/coordinator", "overrides/shard"]
-    parts = {folder: _read(f"citus/{folder}") for folder in folders}
-    parts["manifest"] = (_SQL / "citus" / "manifest.sql").read_text("utf-8")
+    paths = ["upgrade.sql", "manifest.sql", "coordinator", "generator", "nodes", "shard"]
+    paths += ["overrides/coordinator", "overrides/shard"]
+    parts = {path.removesuffix(".sql"): _read(f"citus/{path}") for path in paths}
     steps = (_SQL / "citus" / "install.sql").read_text("utf-8")
     return _when(
         "true" if wanted else "to_regclass('trunkline.home') is not null",

@@ -113,7 +113,6 @@ def test_a_call_that_waited_for_the_distribution_must_start_again(empty_dsn):
         sql.commit()
 
         for call, caller, query in zip(waiting, callers, queries, strict=True):
-            # Citus cannot plan the old publish, which so fails before any check of ours.
-            with refused("0A000" if "publish" in query else "40001", "distributed"):
+            with refused("40001", "distributed"):
                 call.result()
             caller.run(query)

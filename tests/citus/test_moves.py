@@ -26,12 +26,25 @@ def test_a_moved_queue_keeps_its_messages_and_reuses_no_id(sql, shards, mode):
     assert drawn == sorted(set(drawn))
 
 
-def test_a_floor_counts_on_no_other_node_nor_on_a_return(sql, shards):
+@pytest.mark.parametrize("moves", [1, 2])
+def test_a_watermarks_transaction_ids_count_on_no_other_node_nor_on_a_return(sql, shards, moves):
     sql.client.receive("q")
     sql.client.send("q", 1)
-    sql.run("update trunkline.floor set express_from = 1e9, reached = 1e9, open_xids = null")
+    sql.run(
+        """update trunkline.watermark set from_id = 1e9, claimed_to = 1e9,
+               open_xids = '{4000000000}', open_ids = '{1}', open_times = '{-infinity}'"""
+    )
     assert sql.client.receive("q") == []
-    shards.move_queue("q")
+    for _ in range(moves):
+        shards.move_queue("q")
+    assert ids(sql.client.receive("q")) == [1]
+
+
+def test_a_watermarks_times_do_not_count_on_a_node_whose_clock_is_behind(sql, shards):
+    sql.client.receive("q")
+    sql.client.send("q", 1, priority=1)
+    sql.run("update trunkline.watermark set taken_at = '2999-01-01', from_time = '2999-01-01'")
+    assert sql.client.receive("q") == []
     shards.move_queue("q")
     assert ids(sql.client.receive("q")) == [1]
 

@@ -9,7 +9,8 @@ def test_a_role_that_may_read_all_data_cannot_write_through_a_shard(cluster, dsn
     sent = sql.client.send("q", 1)
     with Sql(dsn.replace("//app:", "//auditor:")) as auditor, refused("42501"):
         auditor.run(
-            """select trunkline._travel(id, false, 'trunkline_purge', '{x,consume,0,UTC,0}', '{q}')
+            """select trunkline._travel(
+                   id, false, 'entry_purge', '{x,UTC,0}', array['q', '{x,consume}'])
                from trunkline.queue"""
         )
     assert ids(sql.client.peek("q")) == [sent]

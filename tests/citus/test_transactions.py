@@ -107,7 +107,7 @@ def in_doubt(cluster, shards, sql):
         def prepare(call):
             there.run("begin")
             there.run("set local citus.enable_manual_changes_to_shards = on")
-            there.run(f"select {code}._enter(null, '{{app,produce consume,0,UTC,0}}')")
+            there.run(f"select {code}._enter(null, '{{test,UTC,0}}')")
             there.run(f"select {code}.{call}")
             there.run(f"prepare transaction '{database}'")
             return lambda: there.run(f"commit prepared '{database}'")
@@ -116,7 +116,7 @@ def in_doubt(cluster, shards, sql):
 
 
 def churn(sql):
-    """Enough traffic to raise the floor more than once."""
+    """Enough traffic to raise the watermark more than once."""
     for _ in range(4):
         sql.client.send_batch("q", [0] * 450)
         while messages := sql.client.receive("q", 100):
@@ -124,10 +124,10 @@ def churn(sql):
             sql.client.ack_batch(messages)
 
 
-def test_the_floor_passes_a_send_that_commits_later_on_its_node(sql, in_doubt):
-    commit = in_doubt("send('q', '1'::json)")
+def test_the_watermark_passes_a_send_that_commits_later_on_its_node(sql, in_doubt):
+    commit = in_doubt("send_batch('q', '{1}')")
     churn(sql)
-    assert sql.value("select max(express_from) from trunkline.floor") > 1
+    assert sql.value("select max(from_id) from trunkline.watermark where scan = 'claim'") > 1
     commit()
     assert ids(sql.client.receive("q")) == [1]
 
@@ -142,7 +142,7 @@ def test_a_key_stays_held_until_its_ack_commits_on_the_node(sql, in_doubt):
 
 
 def test_a_poll_finds_a_send_that_was_in_doubt_when_it_notified(sql, in_doubt):
-    commit = in_doubt("send('q', '1'::json)")
+    commit = in_doubt("send_batch('q', '{1}')")
     assert sql.rows("select * from trunkline.prepare_wait('{q}')") == []
     commit()
     assert sql.column("select queue from trunkline.prepare_wait('{q}')") == ["q"]

@@ -67,6 +67,7 @@ begin
     perform set_config('citus.enable_ddl_propagation', 'on', true),
             set_config('citus.multi_shard_modify_mode', 'sequential', true)
     where to_regclass('trunkline.home') is not null;
+    perform trunkline._install_detach_homes() where installed < {version};
 {upgrades}
     perform set_config('citus.enable_ddl_propagation', 'off', true) where propagation is not null;
     update trunkline.installation set schema_version = {version} where installed < {version};

@@ -74,6 +74,15 @@ begin
     end loop;
 end $$;
 
+-- Removes up to `size` messages of a dropped queue, and returns how many.
+create or replace function trunkline._drop_messages(q trunkline.queue, inout size bigint)
+language plpgsql as $$
+begin
+    delete from trunkline.message t where t.queue_id = q.id and t.ctid = any(array(
+        select m.ctid from trunkline.message m where m.queue_id = q.id limit size));
+    get diagnostics size = row_count;
+end $$;
+
 -- Removes what old snapshots hid from the drops of queues, up to `batch` messages or queues, and
 -- returns how many.
 create or replace function trunkline._finish_drops(batch integer) returns bigint
@@ -81,13 +90,9 @@ language plpgsql as $$
 declare
     q trunkline.queue;
     done bigint := 0;
-    deleted bigint;
 begin
     for q.id in select d.id from trunkline.dropped_queue d order by d.id limit least(batch, 100) loop
-        delete from trunkline.message t where t.queue_id = q.id and t.ctid = any(array(
-            select m.ctid from trunkline.message m where m.queue_id = q.id limit batch - done));
-        get diagnostics deleted = row_count;
-        done := done + deleted;
+        done := done + trunkline._drop_messages(q, batch - done);
         exit when done >= batch;
         perform trunkline._drop_contents(q);
         delete from trunkline.dropped_queue d where d.id = q.id;

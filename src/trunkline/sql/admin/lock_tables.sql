@@ -38,7 +38,8 @@ language sql as $$
             select 'pg_class'::regclass, t.oid from tables t
             union all  -- On Citus, a facade's views read their tables through functions.
             select p.tableoid, p.oid from pg_proc p
-            where p.proname = '_require_reader' and p.pronamespace = 'trunkline'::regnamespace
+            where p.proname in ('_require_reader', '_live_rows', '_archived_rows')
+              and p.pronamespace = 'trunkline'::regnamespace
         ) used (catalog, id)
         join pg_depend d on (d.refclassid, d.refobjid) = (used.catalog, used.id)
         join pg_rewrite r on (r.tableoid, r.oid) = (d.classid, d.objid)

@@ -12,30 +12,34 @@ end if;
 
 declare
     script text;
-    widened boolean;
     first boolean := to_regclass('trunkline.home') is null;
+    new_tables boolean := first or installed < {version};
     noise text := current_setting('client_min_messages');
 begin
 perform set_config('client_min_messages', 'warning', true),
         set_config('citus.multi_shard_modify_mode', 'sequential', true);
+if not first then
+    perform set_config('citus.enable_ddl_propagation', 'on', true);
+{upgrade}
+    perform set_config('citus.enable_ddl_propagation', 'off', true);
+end if;
 {manifest}
 {coordinator}
 {generator}
-perform trunkline._redirect_views();
+-- The shards' script is read from the catalog, so it comes before any function is replaced.
+script := trunkline._shard_script($shard${shard}{overrides/shard}$shard$);
+perform trunkline._catch_up_after_crash() where first;
+perform trunkline._make_forwarders();
+{overrides/coordinator}
+perform trunkline._remake_views(new_tables);
+
 perform set_config('citus.enable_ddl_propagation', 'on', true);
 {nodes}
-widened := trunkline._widen_homes();
+perform trunkline._widen_homes();
 perform trunkline._distribute();
 perform set_config('citus.enable_ddl_propagation', 'off', true);
 
-script := trunkline._shard_script($shard${shard}{overrides/shard}$shard$);
-perform trunkline._make_forwarders();
-{overrides/coordinator}
-perform trunkline._publish_functions(n.oid) from pg_namespace n
-where n.nspname = 'trunkline'
-   or (n.nspname = 'pgmq' and to_regproc('pgmq._trunkline_queue') is not null);
-perform trunkline._unmark_functions();
-perform trunkline._publish_code(script, first or installed < {version});
-update trunkline.queue q set name = q.name where widened;  -- _follow_queue copies each row.
+perform trunkline._publish_functions('trunkline');
+perform trunkline._publish_code(script, new_tables);
 perform set_config('client_min_messages', noise, true);
 end;

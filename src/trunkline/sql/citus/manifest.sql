@@ -6,40 +6,42 @@
 create or replace function trunkline._table_manifest() returns table (name text, shard_by text)
 language sql immutable as $$
     values
-    ('trunkline.home',               'id'),
-    ('trunkline.call',               'queue_id'),
-    ('trunkline.message',            'queue_id'),
-    ('trunkline.dead_letter',        'queue_id'),
-    ('trunkline.archive',            'queue_id'),
-    ('trunkline.floor',              'queue_id'),
-    ('trunkline.lease_watch',        'queue_id'),
-    ('trunkline.lookout',            'queue_id'),
-    ('trunkline.turn',               'queue_id'),
-    ('trunkline.handover',           'queue_id'),
-    ('trunkline.admission',          'queue_id'),
-    ('trunkline.dedupe',             'queue_id'),
+    ('trunkline.home',                'id'),
+    ('trunkline.call',                'queue_id'),
+    ('trunkline.message',             'queue_id'),
+    ('trunkline.dead_letter',         'queue_id'),
+    ('trunkline.archive',             'queue_id'),
+    ('trunkline.watermark',           'queue_id'),
+    ('trunkline.lease_range',         'queue_id'),
+    ('trunkline.rewind',              'queue_id'),
+    ('trunkline.key_lock',            'queue_id'),
+    ('trunkline.recheck',             'queue_id'),
+    ('trunkline.admission',           'queue_id'),
+    ('trunkline.dedupe',              'queue_id'),
+    ('trunkline.mutex',               'queue_id'),
 
-    ('trunkline.queue',              null),
-    ('trunkline.part',               null),
-    ('trunkline.shard_code',         null),
-    ('trunkline.two_phase',          null),
-    ('trunkline.installation',       null),
-    ('trunkline.installed_function', null),
-    ('trunkline.archive_period',     null),
-    ('trunkline.binding',            null),
-    ('trunkline.schedule',           null),
-    ('trunkline.reading',            null),
-    ('trunkline.sample',             null),
-    ('trunkline.worker',             null),
-    ('trunkline.sqs_secret',         null),
-    ('trunkline.sqs_queue',          null),
-    ('trunkline.sqs_attempt',        null),
-    ('trunkline.sqs_move',           null),
-    ('pgmq._registry',               null)
+    ('trunkline.queue',               null),
+    ('trunkline.dropped_queue',       null),
+    ('trunkline.canary',              null),
+    ('trunkline.part',                null),
+    ('trunkline.shard_code',          null),
+    ('trunkline.two_phase',           null),
+    ('trunkline.installation',        null),
+    ('trunkline.installed_function',  null),
+    ('trunkline.archive_period',      null),
+    ('trunkline.binding',             null),
+    ('trunkline.schedule',            null),
+    ('trunkline.reading',             null),
+    ('trunkline.worker',              null),
+    ('trunkline.sqs_secret',          null),
+    ('trunkline.sqs_queue',           null),
+    ('trunkline.sqs_attempt',         null),
+    ('trunkline.sqs_move',            null),
+    ('pgmq._registry',                null)
 $$;
 
 -- Returns every public function, and each internal one by which the coordinator reaches a shard. A
--- row covers all overloads. Any other internal function runs wherever its caller does.
+-- forwarded one has no overloads. Any other internal function runs wherever its caller does.
 --
 -- `route` is where it runs.
 --   coordinator  On the coordinator. It reaches distributed tables only through the two below.
@@ -47,8 +49,8 @@ $$;
 --   read         The same, but it writes and locks nothing, so it needs no commit there.
 --
 -- `spread` is which parts of a spread queue it goes to. With null, such a queue refuses it.
---   by key       The part that its key or dedupe key hashes to, or else any.
---   by keys      Likewise, for each message of a batch.
+--   by key       The part that the key in its options `o` hashes to, or else any.
+--   by keys      Likewise for each message of a batch, by its `keys` or `dedupes`.
 --   by id        The part that has the id in its second argument.
 --   by ids       Each part that has some of its `ids`, with that part's share of every array.
 --   first        One part after another, until one returns rows.
@@ -60,20 +62,23 @@ create or replace function trunkline._function_manifest()
 returns table (name text, route text, spread text, merge text) language sql immutable as $$
     values
     -- Sending
-    ('trunkline.send',                      'write',       'by key',   null),
-    ('trunkline.send_batch',                'write',       'by keys',  null),
-    ('trunkline._send_batch',               'write',       'by keys',  null),
+    ('trunkline.send',                      'coordinator', null,       null),
     ('trunkline.publish',                   'coordinator', null,       null),
     ('trunkline.publish_batch',             'coordinator', null,       null),
     ('trunkline.replay',                    'coordinator', null,       null),
+    ('trunkline.send_batch',                'write',       'by keys',  null),
+    ('trunkline._send_to',                  'write',       'by keys',  null),
+    ('trunkline._send_one',                 'write',       'by key',   null),
+    ('trunkline._queue_clock',              'read',        'all',      'latest'),
 
     -- Receiving
     ('trunkline.receive',                   'write',       'first',    null),
     ('trunkline.pop',                       'write',       'first',    null),
     ('trunkline.exchange',                  'write',       'exchange', null),
+    ('trunkline.exchange_guarded',          'write',       'exchange', null),
+    ('trunkline.cut_short',                 'read',        'all',      'any'),
     ('trunkline.prepare_wait',              'coordinator', null,       null),
-    ('trunkline._raise_floor',              'write',       'all',      null),
-    ('trunkline._part_wait',                'read',        'all',      null),
+    ('trunkline._ready_in',                 'read',        'all',      'soonest'),
 
     -- Settling
     ('trunkline.ack',                       'write',       'by id',    null),
@@ -91,9 +96,6 @@ returns table (name text, route text, spread text, merge text) language sql immu
     ('trunkline.release_batch',             'write',       'by ids',   null),
     ('trunkline.retry_batch',               'write',       'by ids',   null),
     ('trunkline.settle',                    'write',       'by ids',   null),
-    ('trunkline._ack',                      'write',       'by ids',   null),
-    ('trunkline._give_back',                'write',       'by ids',   null),
-    ('trunkline._remove_ids',               'write',       'by ids',   null),
 
     -- Dead letters and the archive
     ('trunkline.dead_letters',              'read',        'all',      'page'),
@@ -104,19 +106,12 @@ returns table (name text, route text, spread text, merge text) language sql immu
     ('trunkline.redrive_cause',             'write',       'all',      'sum'),
     ('trunkline.mark_reported',             'write',       'by id',    null),
     ('trunkline.claim_dead_letter',         'coordinator', null,       null),
-    ('trunkline._part_has_report',          'read',        'all',      null),
-    ('trunkline._part_clock',               'read',        'all',      null),
-    ('trunkline._part_report',              'write',       'first',    null),
-    ('trunkline._delete_archived',          'write',       'by ids',   null),
+    ('trunkline._has_report',               'read',        'all',      'any'),
+    ('trunkline._take_report',              'write',       'first',    null),
 
     -- Looking
     ('trunkline.peek',                      'read',        'all',      'page'),
     ('trunkline.explain',                   'read',        'by id',    null),
-    ('trunkline._message',                  'read',        'by id',    null),
-    ('trunkline._count_queue',              'read',        'all',      'counts'),
-    ('trunkline._next_id',                  'read',        'all',      'next id'),
-    ('trunkline._sent',                     'read',        'all',      'last id'),
-    ('trunkline._looking_floor',            'read',        'all',      null),
     ('trunkline.history',                   'coordinator', null,       null),
     ('trunkline.list_workers',              'coordinator', null,       null),
     ('trunkline.overview',                  'coordinator', null,       null),
@@ -124,12 +119,12 @@ returns table (name text, route text, spread text, merge text) language sql immu
     ('trunkline.vacuum_holders',            'coordinator', null,       null),
     ('trunkline.heartbeat',                 'coordinator', null,       null),
     ('trunkline.sign_off',                  'coordinator', null,       null),
+    ('trunkline._count_queue',              'read',        'all',      'counts'),
+    ('trunkline._next_id',                  'read',        'all',      'next id'),
+    ('trunkline._sent',                     'read',        'all',      'last id'),
 
     -- Managing
     ('trunkline.purge',                     'write',       'all',      'sum'),
-    ('trunkline._count_leases',             'write',       'all',      null),
-    ('trunkline._unblock_keys',             'write',       'all',      null),
-    ('trunkline._part_skip',                'write',       'all',      null),
     ('trunkline.create_queue',              'coordinator', null,       null),
     ('trunkline.configure_queue',           'coordinator', null,       null),
     ('trunkline.spread_queue',              'coordinator', null,       null),
@@ -153,59 +148,50 @@ returns table (name text, route text, spread text, merge text) language sql immu
     ('trunkline.finish_move',               'coordinator', null,       null),
     ('trunkline.cancel_move',               'coordinator', null,       null),
     ('trunkline.schema_version',            'coordinator', null,       null),
+    ('trunkline._start_limit',              'write',       'all',      null),
+    ('trunkline._unblock_keys',             'write',       'all',      null),
+    ('trunkline._skip',                     'write',       'all',      'least'),
 
     -- Upkeep
     ('trunkline.upkeep',                    'coordinator', null,       null),
-    ('trunkline._move_lookout',             'write',       'all',      null),
-    ('trunkline._part_has_spent',           'read',        'all',      null),
-    ('trunkline._part_upkeep',              'write',       'all',      'sum'),
+    ('trunkline._raise_inspect_watermark',  'write',       'all',      null),
+    ('trunkline._has_overdue',              'read',        'all',      'any'),
+    ('trunkline._shard_upkeep',             'write',       'all',      'work'),
 
-    -- SQS
-    ('trunkline.sqs',                       'coordinator', null,       null),
-    ('trunkline._claim',                    'write',       null,       null),
-    ('trunkline._remove',                   'write',       null,       null),
-    ('trunkline._sqs_send_once',            'write',       null,       null),
-    ('trunkline._sqs_held',                 'read',        null,       null),
-
-    -- mq
-    ('mq.enqueue',                          'coordinator', null,       null),
-    ('mq.dequeue',                          'coordinator', null,       null),
-    ('mq.mark_completed',                   'coordinator', null,       null),
-
-    -- PGMQ
-    ('pgmq.archive',                        'write',       null,       null),
-    ('pgmq.create_fifo_index',              'write',       null,       null),
-    ('pgmq.delete',                         'write',       null,       null),
-    ('pgmq.pop',                            'write',       null,       null),
-    ('pgmq.purge_queue',                    'write',       null,       null),
-    ('pgmq.read',                           'write',       null,       null),
-    ('pgmq.read_grouped',                   'write',       null,       null),
-    ('pgmq.read_grouped_head',              'write',       null,       null),
-    ('pgmq.read_grouped_head_with_poll',    'write',       null,       null),
-    ('pgmq.read_grouped_rr',                'write',       null,       null),
-    ('pgmq.read_grouped_rr_with_poll',      'write',       null,       null),
-    ('pgmq.read_grouped_with_poll',         'write',       null,       null),
-    ('pgmq.read_with_poll',                 'write',       null,       null),
-    ('pgmq.send',                           'write',       null,       null),
-    ('pgmq.send_batch',                     'write',       null,       null),
-    ('pgmq.set_vt',                         'write',       null,       null),
-    ('pgmq._send',                          'write',       null,       null),
-    ('pgmq._send_batch',                    'write',       null,       null),
-    ('trunkline._lock',                     'write',       null,       null),
+    -- What the facades call, besides some of the above
+    ('trunkline._claim',                    'write',       'first',    null),
+    ('trunkline._get',                      'write',       'by id',    null),
+    ('trunkline._remove_one',               'write',       'by id',    null),
+    ('trunkline._lock_archived',            'write',       'by id',    null),
+    ('trunkline._remove_ids',               'write',       'by ids',   null),
+    ('trunkline._reschedule',               'write',       'by ids',   null),
+    ('trunkline._delete_archived',          'write',       'by ids',   null),
+    ('trunkline._set_cut_short',            'write',       'all',      null),
+    ('trunkline._assign_keys',              'write',       null,       null),
+    ('trunkline._lease_ids',                'write',       null,       null),
     ('trunkline._put_archived',             'write',       null,       null),
     ('trunkline._rewrite',                  'write',       null,       null),
-    ('pgmq._part_metrics',                  'read',        null,       null),
-    ('pgmq._records',                       'read',        null,       null),
-    ('trunkline._part_messages',            'read',        'all',      null),
-    ('trunkline._part_archive',             'read',        'all',      null),
+    ('trunkline._list',                     'read',        null,       null),
+    ('trunkline._summary',                  'read',        null,       null),
+    ('trunkline._all_messages',             'read',        'all',      null),
+    ('trunkline._all_archived',             'read',        'all',      null),
+
+    -- The facades only translate, so they all run on the coordinator.
+    ('trunkline.sqs',                       'coordinator', null,       null),
+    ('mq.dequeue',                          'coordinator', null,       null),
+    ('mq.enqueue',                          'coordinator', null,       null),
+    ('mq.mark_completed',                   'coordinator', null,       null),
     ('pgmq.acquire_queue_lock',             'coordinator', null,       null),
+    ('pgmq.archive',                        'coordinator', null,       null),
     ('pgmq.bind_topic',                     'coordinator', null,       null),
     ('pgmq.convert_archive_partitioned',    'coordinator', null,       null),
     ('pgmq.create',                         'coordinator', null,       null),
+    ('pgmq.create_fifo_index',              'coordinator', null,       null),
     ('pgmq.create_fifo_indexes_all',        'coordinator', null,       null),
     ('pgmq.create_non_partitioned',         'coordinator', null,       null),
     ('pgmq.create_partitioned',             'coordinator', null,       null),
     ('pgmq.create_unlogged',                'coordinator', null,       null),
+    ('pgmq.delete',                         'coordinator', null,       null),
     ('pgmq.detach_archive',                 'coordinator', null,       null),
     ('pgmq.disable_notify_insert',          'coordinator', null,       null),
     ('pgmq.drop_queue',                     'coordinator', null,       null),
@@ -217,8 +203,21 @@ returns table (name text, route text, spread text, merge text) language sql immu
     ('pgmq.metrics',                        'coordinator', null,       null),
     ('pgmq.metrics_all',                    'coordinator', null,       null),
     ('pgmq.notify_queue_listeners',         'coordinator', null,       null),
+    ('pgmq.pop',                            'coordinator', null,       null),
+    ('pgmq.purge_queue',                    'coordinator', null,       null),
+    ('pgmq.read',                           'coordinator', null,       null),
+    ('pgmq.read_grouped',                   'coordinator', null,       null),
+    ('pgmq.read_grouped_head',              'coordinator', null,       null),
+    ('pgmq.read_grouped_head_with_poll',    'coordinator', null,       null),
+    ('pgmq.read_grouped_rr',                'coordinator', null,       null),
+    ('pgmq.read_grouped_rr_with_poll',      'coordinator', null,       null),
+    ('pgmq.read_grouped_with_poll',         'coordinator', null,       null),
+    ('pgmq.read_with_poll',                 'coordinator', null,       null),
+    ('pgmq.send',                           'coordinator', null,       null),
+    ('pgmq.send_batch',                     'coordinator', null,       null),
     ('pgmq.send_batch_topic',               'coordinator', null,       null),
     ('pgmq.send_topic',                     'coordinator', null,       null),
+    ('pgmq.set_vt',                         'coordinator', null,       null),
     ('pgmq.test_routing',                   'coordinator', null,       null),
     ('pgmq.unbind_topic',                   'coordinator', null,       null),
     ('pgmq.update_notify_insert',           'coordinator', null,       null),

@@ -10,14 +10,18 @@
 -- a hint. That gives them membership, dumps and `drop owned` as PostgreSQL has them, and a check
 -- that reads no table.
 
--- Returns proof of current_user. This form of body is bound when it is created, so no caller's
--- search path changes it.
+-- Returns the server process that a proof names. This form of body is bound when it is created, so no
+-- caller's search path changes it.
+create or replace function trunkline._backend() returns bigint language sql stable
+return pg_backend_pid();
+
+-- Returns proof of current_user.
 create or replace function trunkline._caller() returns trunkline.caller language sql stable
 return array[
-    to_regrole(quote_ident(current_user))::oid::bigint, pg_backend_pid(),
+    to_regrole(quote_ident(current_user))::oid::bigint, trunkline._backend(),
     (date_part('epoch', pg_catalog.statement_timestamp()) * 1e6::float8)::bigint]::trunkline.caller;
 
-create or replace function trunkline._refuse_proof() returns oid
+create or replace function trunkline._refuse_proof(caller trunkline.caller) returns oid
 language plpgsql stable as $$
 begin
     raise insufficient_privilege using
@@ -36,10 +40,13 @@ end $$;
 -- Returns the role that a proof stands for, or raises 42501.
 create or replace function trunkline._role(caller trunkline.caller) returns oid
 language sql stable as $$
-    select case when caller[2] = pg_backend_pid()
+    select case when caller[2] = trunkline._backend()
                      and caller[3] = trunkline._microseconds(pg_catalog.statement_timestamp())
-                then caller[1]::oid else trunkline._refuse_proof() end
+                then caller[1]::oid else trunkline._refuse_proof(caller) end
 $$;
+
+create or replace function trunkline._role_name(caller trunkline.caller) returns name
+language sql stable as $$ select pg_get_userbyid(trunkline._role(caller)) $$;
 
 create or replace function trunkline._is_owner(caller trunkline.caller) returns boolean
 language sql stable as $$ select pg_has_role(trunkline._role(caller), current_user, 'usage') $$;
@@ -58,7 +65,7 @@ $$;
 create or replace function trunkline._deny(need text, queue_name text, caller trunkline.caller)
 returns boolean language plpgsql stable as $$
 declare
-    role json := to_json(pg_get_userbyid(trunkline._role(caller)));
+    role json := to_json(trunkline._role_name(caller));
 begin
     raise insufficient_privilege using message = case need
         when 'manage' then format('role %s may not manage queues: only the schema''s owner may', role)

@@ -12,3 +12,13 @@ begin
                 set_config('citus.propagate_set_commands', passing, true);
     end if;
 end $$;
+
+-- Stops copying queues' rows to the Citus shards, whose tables do not fit them during an upgrade. The
+-- steps for Citus copy them all afterwards.
+create function trunkline._install_detach_homes() returns void
+language plpgsql as $$
+begin
+    if to_regclass('trunkline.home') is not null then
+        drop trigger if exists follow_queue on trunkline.queue;
+    end if;
+end $$;

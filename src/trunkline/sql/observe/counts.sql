@@ -153,3 +153,13 @@ declare
 begin
     return query select g.*, w.taken_at from trunkline._gauge(q, w, effort, hidden, at) g;
 end $$;
+
+-- As _count_queue, but inlined into a query about many queues.
+create or replace function trunkline._count_inline(
+    q trunkline.queue, effort bigint, hidden smallint, at timestamptz
+) returns table (
+    ready bigint, delayed bigint, leased bigint, blocked bigint, dead bigint, oldest_age interval,
+    estimated boolean, received_at timestamptz
+) language sql stable as $$
+    select g.*, w.taken_at from trunkline._watermark(q) w, trunkline._gauge(q, w, effort, hidden, at) g
+$$;

@@ -68,8 +68,8 @@ begin
         where u.sampled
         union all
         -- Each sequence that is read takes a place in the server's lock table.
-        select g.*, f.taken_at, case when queues <= 2000 then trunkline._sent(q) end
-        from trunkline._watermark(q) f, trunkline._gauge(q, f, effort, hidden, now) g
+        select g.*, case when queues <= 2000 then trunkline._sent(q) end
+        from trunkline._count_inline(q, effort, hidden, now) g
         where not u.sampled
     ) c (ready, delayed, leased, blocked, dead, oldest_age, estimated, received_at, sent),
     lateral (select count(*)::integer from trunkline.worker t

@@ -91,6 +91,10 @@ begin
     end loop;
 end $$;
 
+-- Returns the clock of the server that has the queue's messages.
+create or replace function trunkline._queue_clock(q trunkline.queue) returns timestamptz
+language sql as $$ select clock_timestamp() $$;
+
 -- Sends one page of the archive again, as new messages with the same bodies, headers, keys and
 -- priorities, to `target` or else the same queue. To go on, pass `after_id => last_id` with
 -- the `until` that it returns, which keeps a replay from meeting its own copies.
@@ -105,7 +109,7 @@ declare
     q trunkline.queue := trunkline._queue(coalesce(target, queue), 'produce', caller);
     page record;
 begin
-    until := least(until, clock_timestamp());
+    until := least(until, trunkline._queue_clock(trunkline._queue(queue, 'consume', caller)));
     select count(*) as size, max(a.id) as last_id, array_agg(a.body) as bodies,
            trunkline._send_options(headers_each => array_agg(a.headers), keys => array_agg(a.key),
                                    priorities => array_agg(a.priority)) as options

@@ -1,13 +1,16 @@
 -- The claim: choosing, locking and leasing the next messages. Every receive and pop goes through
 -- _claim, which skips the rows that others have locked.
 
+create or replace function trunkline._default_consumer() returns text
+language sql stable as $$ select 'pid ' || pg_backend_pid()::text $$;
+
 create or replace function trunkline._claim_options(
     wanted integer, lease interval, consumer text default null, max_bytes bigint default null,
     per_key integer default 1, interleave boolean default false, remove boolean default false,
     body_contains jsonb default null, headers_contain jsonb default null
 ) returns trunkline.claim_options language sql stable as $$
     select row(lease, least(max_bytes, trunkline._result_bytes()), wanted, per_key, interleave,
-               remove, coalesce(left(consumer, 100), 'pid ' || pg_backend_pid()::text),
+               remove, coalesce(left(consumer, 100), trunkline._default_consumer()),
                body_contains, headers_contain)::trunkline.claim_options
 $$;
 

@@ -31,6 +31,24 @@ returns jsonb language sql stable as $$
                'sent_at', d.sent_at, 'errors', d.errors))
 $$;
 
+-- Returns the queue that receives q's dead letters, or nulls, and keeps it from being dropped.
+create or replace function trunkline._letter_target(q trunkline.queue) returns trunkline.queue
+language plpgsql as $$
+declare
+    target trunkline.queue;
+begin
+    select * into target from trunkline.queue t where t.id = q.dead_letter_queue_id;
+    return case when found and trunkline._keep_queue(target) then target end;
+end $$;
+
+-- Sends dead letters to that queue. On Citus it may be on another node.
+create or replace function trunkline._pass_on(
+    target trunkline.queue, bodies json[], o trunkline.send_options
+) returns void language plpgsql as $$
+begin
+    perform trunkline._send(array[target], bodies, null, o);
+end $$;
+
 -- Moves locked messages to the dead letters, or sends them to the queue that receives those, and
 -- returns how many. With no reason given, each message's own is worked out.
 create or replace function trunkline._bury(q trunkline.queue, places tid[], given_reason text)
@@ -44,13 +62,13 @@ begin
     if places is null or places = '{}' then
         return 0;
     end if;
-    select * into target from trunkline.queue t where t.id = q.dead_letter_queue_id;
-    if found and trunkline._keep_queue(target) then
+    target := trunkline._letter_target(q);
+    if target.id is not null then
         unsent := array(select m.ctid from trunkline.message m
                         where m.store = q.store and m.ctid = any(places) order by m.id);
         while unsent <> '{}' loop
             part := (trunkline._fit(q, unsent[:1000], trunkline._byte_budget(), 1)).places;
-            perform trunkline._send(array[target], array_agg(d.body), null, trunkline._send_options(
+            perform trunkline._pass_on(target, array_agg(d.body), trunkline._send_options(
                 keys => array_agg(d.key), priorities => array_agg(d.priority),
                 headers_each => array_agg(trunkline._forwarded_headers(q, d))))
             from trunkline._as_letters(q, part, given_reason, at) d;

@@ -1,6 +1,22 @@
 -- Reporting dead letters, as for an alert. Each is handed out until someone marks it as reported,
 -- however it died and whoever was running then.
 
+-- As claim_dead_letter, for one queue.
+create or replace function trunkline._claim_report(q trunkline.queue, lease interval)
+returns setof trunkline.dead_letter language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    place tid;
+begin
+    select d.ctid into place from trunkline.dead_letter d
+    where d.queue_id = q.id and d.report_from <= at
+    order by d.report_from, d.id limit 1 for update skip locked;
+    if found then
+        return query
+        update trunkline.dead_letter d set report_from = at + lease where d.ctid = place returning d.*;
+    end if;
+end $$;
+
 -- Returns at most one dead letter of these queues that is not yet reported, and hands it to nobody
 -- else for `lease`. Locks that row, and skips those that others have locked.
 create or replace function trunkline.claim_dead_letter(
@@ -11,24 +27,17 @@ create or replace function trunkline.claim_dead_letter(
     key text, priority smallint, sent_at timestamptz, died_at timestamptz
 ) language plpgsql security definer as $$
 declare
-    at timestamptz := clock_timestamp();
     held interval := trunkline._duration('lease', lease);
     q trunkline.queue;
-    place tid;
 begin
     perform trunkline._length('queues', queues);
     foreach queue in array queues loop
         q := trunkline._queue(queue, 'consume', caller, keeping => false);
-        select d.ctid into place from trunkline.dead_letter d
-        where d.queue_id = q.id and d.report_from <= at
-        order by d.report_from, d.id limit 1 for update skip locked;
-        if found then
-            return query
-            update trunkline.dead_letter d set report_from = at + held where d.ctid = place
-            returning q.name collate "default", d.id, d.body, d.errors, d.reason, d.attempt,
-                      d.headers, d.key collate "default", d.priority, d.sent_at, d.died_at;
-            return;
-        end if;
+        return query
+        select q.name collate "default", d.id, d.body, d.errors, d.reason, d.attempt, d.headers,
+               d.key collate "default", d.priority, d.sent_at, d.died_at
+        from trunkline._claim_report(q, held) d;
+        exit when found;
     end loop;
 end $$;
 

@@ -69,6 +69,27 @@ begin
     return case when soonest <= until then soonest end;
 end $$;
 
+-- Returns how soon, if `within` that time, the queue may have a message to deliver. If `may_raise`,
+-- it also raises an idle queue's watermark, and returns whether it tried to.
+create or replace function trunkline._ready_in(
+    q trunkline.queue, within interval, may_raise boolean, out ready_in interval, out raised boolean
+) language plpgsql as $$
+declare
+    until timestamptz := clock_timestamp() + greatest(within, interval '0');
+    w trunkline.watermark := trunkline._watermark(q);
+    soonest timestamptz := trunkline._next_available(q, w, until);
+begin
+    raised := may_raise and w.from_time < clock_timestamp() - interval '1 minute' and not q.paused
+              and (soonest <= clock_timestamp()) is not true;
+    if raised then
+        -- No receive is coming to keep the watermark current, and so to keep this call cheap.
+        soonest := trunkline._next_available(q, coalesce(trunkline._raise_watermark(q, w), w), until);
+    end if;
+    if soonest is not null then
+        ready_in := greatest(soonest - clock_timestamp(), interval '0');
+    end if;
+end $$;
+
 -- Asks for a notification on these queues for the next `within`, and returns those that may have a
 -- message in that time, each with how soon. Takes no lease, and waits for no lock.
 create or replace function trunkline.prepare_wait(
@@ -78,8 +99,7 @@ create or replace function trunkline.prepare_wait(
 declare
     until timestamptz := clock_timestamp() + trunkline._duration('within', within);
     q trunkline.queue;
-    w trunkline.watermark;
-    soonest timestamptz;
+    outlook record;
     -- It asks for longer than it was told to, so that frequent polls seldom write. The more queues,
     -- the more that saves. Senders notify for as long after the consumer has found work.
     spare interval := least(0.45 + 0.05 * trunkline._length('queues', queues), 5) * interval '1 s';
@@ -91,17 +111,10 @@ begin
         if coalesce(pg_sequence_last_value(q.wakeup), 0) < trunkline._microseconds(until) then
             perform setval(q.wakeup, trunkline._microseconds(until + spare));
         end if;
-        w := trunkline._watermark(q);
-        soonest := trunkline._next_available(q, w, until);
-        if w.from_time < clock_timestamp() - interval '1 minute' and raises > 0 and not q.paused
-           and (soonest <= clock_timestamp()) is not true then
-            -- No receive is coming to keep the watermark current, and so to keep this call cheap.
-            raises := raises - 1;
-            soonest := trunkline._next_available(
-                q, coalesce(trunkline._raise_watermark(q, w), w), until);
-        end if;
-        if soonest is not null then
-            ready_in := greatest(soonest - clock_timestamp(), interval '0');
+        outlook := trunkline._ready_in(q, until - clock_timestamp(), raises > 0);
+        raises := raises - outlook.raised::integer;
+        ready_in := outlook.ready_in;
+        if ready_in is not null then
             return next;
         end if;
     end loop;

@@ -75,6 +75,21 @@ exception when lock_not_available then
     return 0;
 end $$;
 
+-- Returns each period and queue that has rows to trim, which are those archived before `cutoff`.
+create or replace function trunkline._overdue_periods()
+returns table (opened_at timestamptz, queue_id integer, cutoff timestamptz) language plpgsql as $$
+begin
+    return query
+    select p.opened_at, c.queue_id, s.cutoff
+    from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
+         lateral (
+            select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)
+         ) s (cutoff)
+    where c.first < s.cutoff
+      and not (trunkline._may_drop() and trunkline._is_spent(p))
+      and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q);
+end $$;
+
 -- Deletes up to `batch` rows that are well past their retention, yet share a period with rows that
 -- are not: after a retention was shortened, or upkeep was stopped. Returns how many, and whether more
 -- may be left. A large body is many rows of a TOAST table, so those have a budget of bytes too.
@@ -89,16 +104,7 @@ declare
 begin
     done := 0;
     more := false;
-    for overdue in
-        select p.opened_at, c.queue_id, s.cutoff
-        from trunkline.archive_period p, trunkline._period_contents(p.opened_at) c,
-             lateral (
-                select clock_timestamp() - c.retention - 2 * trunkline._period_span(c.retention)
-             ) s (cutoff)
-        where c.first < s.cutoff
-          and not (trunkline._may_drop() and trunkline._is_spent(p))
-          and p.opened_at < (select clock_timestamp() - min(q.retention) from trunkline.queue q)
-    loop
+    for overdue in select * from trunkline._overdue_periods() loop
         places := '{}';
         for place, size in
             select a.ctid, coalesce(pg_column_size(a.body), pg_column_size(a.body_jsonb), 0)

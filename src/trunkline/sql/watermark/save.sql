@@ -28,6 +28,9 @@ begin
     end if;
 end $$;
 
+create or replace function trunkline._watermark_serial() returns bigint
+language sql as $$ select nextval('trunkline.watermark_serial_seq') $$;
+
 -- Appends watermarks, and deletes those that they replace: from `since` on, or else each one's
 -- newest. A key or inspect watermark also takes in its scan's rewinds, so only one transaction at a
 -- time may raise it. Waits for nothing.
@@ -48,6 +51,7 @@ begin
             )
             select least(w.from_id, min(t.from_id)) into w.from_id from taken t;
         end if;
+        w.serial := trunkline._watermark_serial();
         with replaced as (
             delete from trunkline.watermark t where t.ctid = any(array(
                 select o.ctid from trunkline.watermark o
@@ -56,7 +60,7 @@ begin
                       select n.taken_at from trunkline._newest_watermark(q, w.scan, w.key) n))
                 for update skip locked))
         )
-        insert into trunkline.watermark overriding user value select w.*;
+        insert into trunkline.watermark overriding system value select w.*;
     end loop;
 end $$;
 

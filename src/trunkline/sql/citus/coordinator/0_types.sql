@@ -1,8 +1,12 @@
--- A message on its way to the queue `queue_id`, from one that may be on another node.
+-- Dead letters on their way to the queue `queue_id`, from one that may be on another node.
 if to_regtype('trunkline.passage') is null then
-    create type trunkline.passage as (
-        queue_id integer, priority smallint, key text, headers jsonb, body json
-    );
+    create type trunkline.passage as (queue_id integer, bodies json[], options trunkline.send_options);
+end if;
+
+-- A notification that a shard leaves to the coordinator: to `announce`, to `wake`, or to `cancel` the
+-- messages from `low` to `high`.
+if to_regtype('trunkline.notice') is null then
+    create type trunkline.notice as (kind text, queue_id integer, low bigint, high bigint);
 end if;
 
 -- A call on its way to a shard. Its arguments and results travel as text.

@@ -22,9 +22,6 @@ begin
                           where p.logicalrelid = ('trunkline.' || s.name)::regclass)
     loop
         execute format('lock table trunkline.queue, %s in access exclusive mode', t.id);
-        if t.name = 'message' then
-            delete from trunkline.message m where m.queue_id < 0;  -- the unlogged queues' witnesses
-        end if;
         for command in
             -- Citus can move neither an unlogged shard under load, nor a shard's sequence.
             select format('alter table %s set logged', p.relid) from pg_partition_tree(t.id) p
@@ -58,9 +55,9 @@ begin
         select from pg_dist_partition p where p.logicalrelid = 'trunkline.two_phase'::regclass);
 end $$;
 
--- Gives trunkline.home the columns that an upgrade has added to trunkline.queue, and returns whether
--- there were any. Their values are still to be copied.
-create or replace function trunkline._widen_homes() returns boolean
+-- Gives trunkline.home the columns that an upgrade has added to trunkline.queue. _publish_code
+-- copies their values.
+create or replace function trunkline._widen_homes() returns void
 language plpgsql as $$
 declare
     additions text;
@@ -79,5 +76,14 @@ begin
     if additions is not null then
         execute 'alter table trunkline.home ' || additions;
     end if;
-    return additions is not null;
+end $$;
+
+-- Repairs what a crash did to the unlogged queues, since the shards never look at a canary. Waits for
+-- every open transaction that has used a queue.
+create or replace function trunkline._catch_up_after_crash() returns void
+language plpgsql as $$
+begin
+    lock table trunkline.queue in access exclusive mode;
+    perform trunkline._ids(q) from trunkline.queue q;
+    perform trunkline._free_lost_dedupes(2147483647);
 end $$;

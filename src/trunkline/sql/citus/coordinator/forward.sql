@@ -45,7 +45,8 @@ begin
 end $$;
 
 -- Runs a function on one part of a queue and returns its rows. Then does what only the coordinator
--- can: reserves the ids that were drawn, notifies, and delivers dead letters to other queues.
+-- can: reserves the ids that were drawn, notifies, and delivers dead letters to other queues. The
+-- shard's _leave reports those, ahead of the rows.
 create or replace function trunkline._call_part(
     q trunkline.queue, part integer, request trunkline.request
 ) returns text[] language plpgsql as $$
@@ -54,20 +55,16 @@ declare
     reserved bigint := case when request.writing then coalesce(pg_sequence_last_value(q.ids), 0) end;
     arguments text[] := request.arguments;
     context text[] := array[
-        trunkline._caller()::text,
-        case when trunkline._is_owner() then 'produce consume monitor any manage' else concat(
-            case when trunkline._may(q, 'produce') then 'any produce ' end,
-            case when trunkline._may(q, 'consume') then 'any consume ' end,
-            case when trunkline._may(q, 'monitor') then 'any monitor' end) end,
-        pg_backend_pid()::text, current_setting('timezone'), current_setting('lock_timeout')];
+        trunkline._default_consumer(), current_setting('timezone'), current_setting('lock_timeout')];
     there trunkline.queue := q;
     result text[];
-    effect integer;
+    notice trunkline.notice;
+    letters trunkline.passage;
 begin
     if arguments[1] is null then
         there.id := part;
         there.ids := null;
-        there.bell := null;
+        there.wakeup := null;
         arguments[1] := there;
     end if;
     for tries in 1..4 loop
@@ -80,17 +77,18 @@ begin
     while reserved < result[1]::bigint + 512 loop
         reserved := nextval(q.ids);
     end loop;
-    foreach effect in array result[2]::integer[] loop
-        there := case when abs(effect) = part then q else trunkline._whole(abs(effect)) end;
-        perform case when effect > 0 then trunkline._announce(there) else trunkline._wake(there) end;
+    foreach notice in array result[2]::trunkline.notice[] loop
+        there := case when notice.queue_id = part then q else trunkline._whole(notice.queue_id) end;
+        case notice.kind
+        when 'announce' then perform trunkline._announce(there);
+        when 'wake' then perform trunkline._wake(there);
+        when 'cancel' then perform trunkline._notify_cancel(there, notice.low, notice.high);
+        end case;
     end loop;
-    if result[3] is not null then
-        perform trunkline._deliver_letters(result[3]::trunkline.passage[]);
-    end if;
-    if result[4]::boolean and not q.grouped then
-        update trunkline.queue t set grouped = true where t.id = q.id;
-    end if;
-    return result[5:];
+    foreach letters in array result[3]::trunkline.passage[] loop
+        perform trunkline._deliver(letters);
+    end loop;
+    return result[4:];
 end $$;
 
 -- Runs a function where its queue is, and returns its rows.
@@ -103,42 +101,52 @@ begin
                 else trunkline._scatter(q, parts, request) end;
 end $$;
 
--- Returns the row of a queue, or nulls. The shard checks the caller's rights.
-create or replace function trunkline._find(queue_name text) returns trunkline.queue
-language plpgsql stable as $$
+-- Raises 40001, for a call that waited for an upgrade in a forwarder of schema version 1.
+create or replace function trunkline._forward(
+    q trunkline.queue, writing boolean, entry text, names text[], arguments text[]
+) returns text[] language sql as $$ select trunkline._outdated_call()::text[] $$;
+
+-- Returns the row of a queue and keeps it from being dropped, or raises TL001. The shard's function
+-- knows which right it needs, so it is left to that to refuse the caller.
+create or replace function trunkline._find(
+    queue_name text, caller trunkline.caller default trunkline._outdated_call()
+) returns trunkline.queue language plpgsql stable as $$
+declare
+    q trunkline.queue := (select t from trunkline.queue t where t.name = queue_name collate "C");
 begin
-    return (select t from trunkline.queue t where t.name = queue_name collate "C");
+    if trunkline._may(q, 'any', caller) is null or not trunkline._keep_queue(q) then
+        perform trunkline._no_such_queue(queue_name);
+    end if;
+    return q;
 end $$;
 
--- Sends each dead letter to the queue that receives it. Fails if that has just been dropped.
-create or replace function trunkline._deliver_letters(letters trunkline.passage[]) returns void
+-- Returns what a shard gets in place of the proof, which holds only in this process: the role's name,
+-- and then its rights on the queue. Raises 42501 for a proof that is not from this statement.
+--
+-- The shard takes that on trust. Its functions run with the rights of whoever calls them, and its
+-- tables are closed, so only the owner gains anything by calling them.
+create or replace function trunkline._vouch(q trunkline.queue, caller trunkline.caller) returns text[]
+language plpgsql stable as $$
+declare
+    vouched text[] := array[trunkline._role_name(caller)];
+    need text;
+begin
+    foreach need in array '{produce, consume, monitor, any}'::text[] loop
+        if trunkline._may(q, need, caller) then
+            vouched := vouched || need;
+        end if;
+    end loop;
+    return vouched || case when trunkline._is_owner(caller) then array['manage'] end;
+end $$;
+
+-- Sends dead letters to the queue that receives them. Raises 40001 if that has just been dropped.
+create or replace function trunkline._deliver(letters trunkline.passage) returns void
 language plpgsql as $$
 declare
-    bound record;
+    target trunkline.queue := trunkline._whole(letters.queue_id);
 begin
-    for bound in
-        select trunkline._whole(l.queue_id) as target, array_agg(l) as letters
-        from unnest(letters) l group by l.queue_id
-    loop
-        if bound.target is null then
-            raise serialization_failure using message = 'the dead-letter queue was dropped';
-        end if;
-        perform trunkline._send_passages(bound.target, bound.letters);
-    end loop;
+    if target.id is null or not trunkline._keep_queue(target) then
+        raise serialization_failure using message = 'the dead-letter queue was dropped';
+    end if;
+    perform trunkline._pass_on(target, letters.bodies, letters.options);
 end $$;
-
--- Sends messages that came from another queue, in order.
-create or replace function trunkline._send_passages(
-    q trunkline.queue, passages trunkline.passage[]
-) returns void language sql as $$
-    select count(trunkline._send_batch(
-        q, r.bodies, null, r.headers, '0', null, r.keys, null, r.priority, null))
-    from (select array_agg(p.body order by p.n) as bodies,
-                 array_agg(p.headers order by p.n) as headers,
-                 case when p.keyed then array_agg(p.key order by p.n) end as keys, p.priority
-          from (select u.*, u.key is not null as keyed, u.n - row_number() over (
-                           partition by u.priority, u.key is null order by u.n) as run
-                from unnest(passages) with ordinality u (queue_id, priority, key, headers, body, n)
-               ) p
-          group by p.priority, p.keyed, p.run order by min(p.n) offset 0) r
-$$;

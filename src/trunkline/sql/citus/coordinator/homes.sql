@@ -28,12 +28,14 @@ declare
 begin
     for name in select s.name from trunkline._sharded() s loop
         script := regexp_replace(
-            script, format('\m(%s(_pkey)?)_SHARD', name),
-            '\1_' || trunkline._shard(part, ('trunkline.' || name)::regclass), 'g');
+            script, format(e'\\m(%s(_pkey)?)_SHARD', name),
+            e'\\1_' || trunkline._shard(part, ('trunkline.' || name)::regclass), 'g');
     end loop;
     return format(
         'select pg_advisory_xact_lock(hashtextextended(''trunkline.shard'', 0));
          create sequence if not exists trunkline.node_serial cycle;
+         create sequence if not exists trunkline.clock_mark;
+         create sequence if not exists trunkline.clock_resets;
          select trunkline._run_here(%L) where to_regclass(%L) is null;
          select trunkline._run_here(''drop schema '' || n.nspname || '' cascade'')
          from pg_namespace n where n.nspname ~ %L;',
@@ -87,10 +89,18 @@ language plpgsql set datestyle = iso set intervalstyle = iso_8601 as $$
 begin
     q.id := part;
     q.ids := null;
-    q.bell := null;
+    q.wakeup := null;
     perform trunkline._run_beside(part, format(
         'delete from %1$s where id = %2$s; insert into %1$s select (%3$L::%1$s).*',
         'trunkline.home_' || trunkline._shard(part, 'trunkline.home'), part, q));
+end $$;
+
+-- Writes a queue's row to all of its parts.
+create or replace function trunkline._copy_homes(q trunkline.queue) returns void
+language plpgsql as $$
+begin
+    perform trunkline._copy_home(q, p)
+    from unnest(coalesce(nullif(trunkline._parts(q), '{}'), array[q.id])) p;
 end $$;
 
 -- Waits for open transactions that have written to a queue, and holds off others until commit. The
@@ -111,38 +121,35 @@ begin
         part, trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)));
 end $$;
 
--- Removes a part with all that it holds. Waits for open transactions that have written to the queue.
-create or replace function trunkline._close_home(q trunkline.queue, part integer) returns void
-language plpgsql as $$
-begin
-    perform trunkline._stop_writers(q);
-    perform trunkline._run_beside(part, string_agg(format(
+-- Deletes a part's rows from all of its shard's tables, and drops its sequence.
+create or replace function trunkline._clear_part(part integer) returns void
+language sql as $$
+    select trunkline._run_beside(part, string_agg(format(
         'delete from trunkline.%s_%s where %s = %s;',
         s.name, trunkline._shard(part, ('trunkline.' || s.name)::regclass), s.column_name, part), '')
         || format('drop sequence if exists trunkline.ids_%s_%s', part, trunkline._shard(part)))
-    from trunkline._sharded() s where s.name <> 'call';
-end $$;
+    from trunkline._sharded() s where s.name <> 'call'
+$$;
 
--- Keeps the shards' copies of a queue's row the same as the coordinator's.
+-- Keeps the shards' copies of a queue's row the same as the coordinator's. When a spread queue is
+-- dropped, it removes the parts, as _drop_contents does for any other.
 create or replace function trunkline._follow_queue() returns trigger
 language plpgsql as $$
 declare
     parts integer[] := trunkline._parts(old);
-    part integer;
 begin
-    if parts <> '{}' and num_nonnulls(new.max_leased, new.rate_limit) > 0 then
+    if tg_op = 'DELETE' then
+        perform trunkline._clear_part(p) from unnest(parts) p;
+        delete from trunkline.part p where p.queue_id = old.id;
+        insert into trunkline.dropped_queue select unnest(parts)
+        where current_setting('transaction_isolation') <> 'read committed';
+    elsif parts <> '{}' and num_nonnulls(new.max_leased, new.rate_limit) > 0 then
         perform trunkline._refuse_spread(new, 'max_leased or rate_limit');
+    elsif old.ids is null then
+        perform trunkline._open_home(new, new.id);
+    else
+        perform trunkline._copy_homes(new);
     end if;
-    foreach part in array coalesce(nullif(parts, '{}'), array[old.id]) loop
-        if tg_op = 'DELETE' then
-            perform trunkline._close_home(old, part);
-            delete from trunkline.part p where p.id = part;
-        elsif old.ids is null then
-            perform trunkline._open_home(new, part);
-        else
-            perform trunkline._copy_home(new, part);
-        end if;
-    end loop;
     return null;
 end $$;
 
@@ -150,9 +157,9 @@ create or replace trigger follow_queue after update or delete on trunkline.queue
 for each row execute function trunkline._follow_queue();
 
 -- Makes these the shards' functions, and gives a home to each queue that has none. A shard loads them
--- at its next call, or `now` if this transaction has changed its tables.
-create or replace function trunkline._publish_code(new_script text, now boolean) returns void
-language plpgsql as $$
+-- at its next call, or now if this transaction has made `new_tables` of its own.
+create or replace function trunkline._publish_code(new_script text, new_tables boolean)
+returns void language plpgsql as $$
 declare
     new_stamp text := left(md5(new_script), 12);
     homes integer[] := array(select h.id from trunkline.home h);
@@ -163,8 +170,10 @@ begin
     execute format('create or replace function trunkline._stamp() returns text
                     language sql stable as %L', format('select %L', new_stamp));
     perform trunkline._run_beside(s.part, trunkline._code_script(s.part))
-    from (select min(n) from generate_series(1, 10000) n where now group by trunkline._shard(n)
-         ) s (part);
+    from (select min(n) from generate_series(1, 10000) n where new_tables
+          group by trunkline._shard(n)) s (part);
+    perform trunkline._copy_homes(q) from trunkline.queue q
+    where new_tables and (q.id = any(homes) or trunkline._parts(q) <> '{}');
     perform trunkline._open_home(q, q.id) from trunkline.queue q
     where q.id <> all(homes) and trunkline._parts(q) = '{}';
 end $$;

@@ -12,6 +12,18 @@ begin
                      limit trunkline._argument(request, 'max_messages')::integer);
     when 'sum' then
         return array(select sum(r::bigint)::text from unnest(results) r);
+    when 'least' then
+        return array(select min(r::bigint)::text from unnest(results) r);
+    when 'latest' then
+        return array(select max(r::timestamptz)::text from unnest(results) r);
+    when 'any' then
+        return array(select bool_or(r::boolean)::text from unnest(results) r);
+    when 'soonest' then
+        return array(select (min(r.ready_in), bool_or(r.raised))::text
+                     from unnest(results::trunkline.row_of__ready_in[]) r);
+    when 'work' then
+        return array(select (sum(r.done), bool_or(r.more))::text
+                     from unnest(results::trunkline.row_of__shard_upkeep[]) r);
     when 'last id', 'next id' then
         -- What was sent is counted by these, so each part's last id stands for its share of them.
         return array(

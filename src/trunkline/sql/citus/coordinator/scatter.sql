@@ -43,7 +43,6 @@ begin
             q, parts[1 + trunkline._position_for(q, cardinality(parts), key, null, anywhere)],
             request);
     end if;
-    perform trunkline._queue(q.name, 'produce') where request.names[1] = 'queue';
     bodies := trunkline._argument(request, 'bodies');
     keys := trunkline._batch_keys(bodies, key, keys);
     perform trunkline._check_batch(
@@ -116,8 +115,9 @@ begin
         end if;
         result := result || trunkline._call_part(q, piece.part, share);
     end loop;
+    -- A row's second column is its receipt, which only one that was received has.
     if staying and (request.arguments[wanted] = '0'
-                    or (result[cardinality(result)]::trunkline.delivery).receipt is not null) then
+                    or split_part(result[cardinality(result)], ',', 2) <> '') then
         return result;
     end if;
     return result || trunkline._ask_in_turn(q, parts, trunkline._slice(request, '{}'), anywhere);
@@ -131,7 +131,7 @@ declare
     anywhere integer := floor(random() * cardinality(parts));
 begin
     if request.spread is null then
-        perform trunkline._refuse_spread(q, 'PGMQ''s calls, SQS''s FIFO sends or its move tasks');
+        perform trunkline._refuse_spread(q, 'PGMQ''s groups, metrics or writes to its views');
     elsif request.spread = 'by ids'
           and trunkline._argument(request, 'ids') = trunkline._unset_ids()::text then
         request.spread := 'all';
@@ -139,8 +139,8 @@ begin
     case request.spread
     when 'by key' then
         return trunkline._call_part(q, parts[1 + trunkline._position_for(
-            q, cardinality(parts), trunkline._argument(request, 'key'),
-            trunkline._argument(request, 'dedupe'), anywhere)], request);
+            q, cardinality(parts), (trunkline._argument(request, 'o')::trunkline.send_options).keys[1],
+            null, anywhere)], request);
     when 'by keys' then
         return trunkline._scatter_bodies(q, parts, request, anywhere);
     when 'by id' then

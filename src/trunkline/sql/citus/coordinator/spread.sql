@@ -11,10 +11,11 @@ end $$;
 
 -- Spreads a new queue over that many shards, on as many nodes as it can. Returns false if it already
 -- was. Waits for open transactions that have written to the queue.
-create or replace function trunkline.spread_queue(queue text, shards integer) returns boolean
-language plpgsql as $$
+create or replace function trunkline.spread_queue(
+    queue text, shards integer, caller trunkline.caller default trunkline._caller()
+) returns boolean language plpgsql security definer as $$
 declare
-    q trunkline.queue := trunkline._queue(queue);
+    q trunkline.queue := trunkline._queue(queue, 'manage', caller, keeping => false);
     chosen bigint[];
     part integer;
 begin
@@ -37,7 +38,7 @@ begin
             'queue', 'a new one, which is not spread and has had no message', to_json(queue)::text);
     end if;
 
-    perform trunkline._close_home(q, q.id);
+    perform trunkline._clear_part(q.id);
     for n in 1..shards loop
         loop
             part := nextval(pg_get_serial_sequence('trunkline.queue', 'id'));

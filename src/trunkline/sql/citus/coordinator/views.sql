@@ -1,56 +1,42 @@
 -- The facades' views. Citus would read a distributed table behind a view as whoever reads the view,
--- and check rights on a node that does not have them. So they read through these functions.
+-- and check rights on a node that does not have them. So they read through these two functions, which
+-- return the columns that _view_query promises.
 
-create or replace function trunkline._readable(wanted integer) returns trunkline.queue
-language sql stable as $$
-    select q from trunkline.queue q where q.id = wanted and trunkline._require(q, 'consume')
-$$;
-
-create or replace function trunkline._message_of(wanted integer)
+create or replace function trunkline._live_rows(queue text, caller trunkline.caller)
 returns table (
-    id bigint, queue_id integer, store smallint, track smallint, attempt integer, receipt bigint,
-    sent_at timestamptz, due timestamptz, leased_until timestamptz, headers jsonb, body json,
-    body_jsonb jsonb
-) language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+    id bigint, attempt integer, receipt bigint, sent_at timestamptz, available_at timestamptz,
+    leased_until timestamptz, body json, body_jsonb jsonb, headers jsonb
+) language plpgsql stable security definer as $$
 begin
     return query
-    select m.id, m.queue_id, m.store, m.track, m.attempt, m.receipt, m.sent_at, m.due,
-           m.leased_until, m.headers, m.body, m.body_jsonb
-    from trunkline._readable(wanted) q, trunkline._part_messages(q) m;
+    select m.id, m.attempt, m.receipt, m.sent_at, m.available_at, m.leased_until, m.body,
+           m.body_jsonb, m.headers
+    from trunkline._all_messages(trunkline._queue(queue, 'consume', caller)) m;
 end $$;
 
-create or replace function trunkline._archive_of(wanted integer)
+create or replace function trunkline._archived_rows(queue text, caller trunkline.caller)
 returns table (
-    id bigint, queue_id integer, attempt integer, receipt bigint, sent_at timestamptz,
-    archived_at timestamptz, available_at timestamptz, headers jsonb, body json, body_jsonb jsonb
-) language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+    id bigint, attempt integer, receipt bigint, sent_at timestamptz, available_at timestamptz,
+    archived_at timestamptz, body json, body_jsonb jsonb, headers jsonb
+) language plpgsql stable security definer as $$
 begin
     return query
-    select a.id, a.queue_id, a.attempt, a.receipt, a.sent_at, a.archived_at, a.available_at,
-           a.headers, a.body, a.body_jsonb
-    from trunkline._readable(wanted) q, trunkline._part_archive(q) a;
+    select a.id, a.attempt, a.receipt, a.sent_at, a.available_at, a.archived_at, a.body,
+           a.body_jsonb, a.headers
+    from trunkline._all_archived(trunkline._queue(queue, 'consume', caller)) a;
 end $$;
 
--- Points at those functions the facades' views, and the function that makes more of them.
-create or replace function trunkline._redirect_views() returns void
-language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    definition text;
+-- Has the facades define their views again, now that _view_query is overridden. Locks those views.
+-- PGMQ's have been made for one server only if there are `new_tables`.
+create or replace function trunkline._remake_views(new_tables boolean) returns void
+language plpgsql as $$
 begin
-    for definition in
-        select format('create or replace view %s with (security_barrier) as %s', c.oid::regclass,
-                      pg_get_viewdef(c.oid))
-        from pg_class c join pg_namespace n on n.oid = c.relnamespace
-        where c.relkind = 'v' and n.nspname in ('pgmq', 'mq') and c.relname ~ '^([qa]_|queue$)'
-          and pg_get_viewdef(c.oid) ~ '_require_reader'
-        union all
-        select pg_get_functiondef(p) from to_regproc('pgmq._create_views') p where p is not null
-    loop
-        execute regexp_replace(
-            definition, 'trunkline\.(message|archive)( \w\s+\w+ \(*\w\.queue_id = ([^ )]+))',
-            'trunkline._\1_of(\3)\2', 'gi');
-    end loop;
     if to_regproc('pgmq._create_views') is not null then
         alter function pgmq._create_views set citus.enable_ddl_propagation = off;
+        perform pgmq._create_views(q, r.view_suffix)
+        from pgmq._registry r join trunkline.queue q on q.id = r.queue_id where new_tables;
+    end if;
+    if to_regproc('mq._create_view') is not null then
+        perform mq._create_view(q) from trunkline.queue q where q.name = 'mq';
     end if;
 end $$;

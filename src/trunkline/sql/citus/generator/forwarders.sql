@@ -6,15 +6,13 @@
 create or replace function trunkline._forwarded()
 returns table (p pg_proc, writing boolean, spread text, merge text, entry text, row_type text)
 language sql stable as $$
-    select f.p, f.route = 'write', f.spread, f.merge, replace(f.name, '.', '_') || f.overload,
-           case when (f.p).prorettype = 'record'::regtype then
-               'trunkline.row_of_' || replace(replace(f.name, 'trunkline.', ''), '.', '_')
-               || f.overload end
-    from (select p, m.*, coalesce('_' || nullif(row_number() over (
-                     partition by m.name order by p.oid::regprocedure::text collate "C"), 1), '')
-          from trunkline._own_functions() p join trunkline._function_manifest() m
-            on m.name = p.pronamespace::regnamespace || '.' || p.proname
-          where m.route <> 'coordinator') f (p, name, route, spread, merge, overload)
+    select p, m.route = 'write', m.spread, m.merge, 'entry_' || p.proname,
+           case when p.prorettype = 'record'::regtype then 'trunkline.row_of_' || p.proname end
+    from trunkline._function_manifest() m join pg_proc p on m.name = 'trunkline.' || p.proname
+    where m.route <> 'coordinator' and p.pronamespace = 'trunkline'::regnamespace
+      -- A user may have added an overload.
+      and (starts_with(p.proname, '_') or p.oid::regprocedure::text in (
+               select f.signature from trunkline.installed_function f))
 $$;
 
 -- Returns a function's arguments, without its OUT parameters.
@@ -35,17 +33,17 @@ language sql stable as $$
 $$;
 
 -- Returns the definition of the shard's function `entry`, which calls `p` with arguments in text.
-create or replace function trunkline._entry(p pg_proc, entry text) returns text
+create or replace function trunkline._entry_definition(p pg_proc, entry text) returns text
 language sql stable as $$
     select format($entry$
         create function trunkline_CODE.%I(part integer, place tid, context text[], given text[])
         returns text[] language plpgsql %s set datestyle = iso set intervalstyle = postgres as $body$
         declare
-            since bigint := trunkline._enter(place, context);
+            entered boolean := trunkline._enter(place, context);
             found_rows text[];
         begin
             %s;
-            return trunkline._leave(part, place is not null, since, %L) || found_rows;
+            return trunkline._leave(part, place is not null) || found_rows;
         end $body$;$entry$,
         entry,
         (select string_agg('set ' || c, ' ') from pg_proc s, unnest(s.proconfig) c
@@ -58,10 +56,8 @@ language sql stable as $$
                format('%s.%I(%s)', p.pronamespace::regnamespace, p.proname, (
                    select string_agg(format(case
                        when i.type = 'trunkline.queue'::regtype then 'trunkline._here(given[%s]::%s)'
-                       when i.type = 'anycompatible'::regtype then 'given[%s]::json'
                        else 'given[%s]::%s' end, i.n, i.type), ', ' order by i.n)
-                   from trunkline._inputs(p) i))),
-        p.pronamespace <> 'trunkline'::regnamespace)
+                   from trunkline._inputs(p) i))))
 $$;
 
 -- Returns the expression by which a forwarder makes its trunkline.request.
@@ -70,10 +66,12 @@ create or replace function trunkline._request_for(
 ) returns text language sql stable as $$
     select format('row(%L, %L, %L, %L, %L, %L, array[%s])::trunkline.request',
                   entry, writing, spread, merge, array_agg(i.name order by i.n),
-                  coalesce(array_agg(i.n order by i.n) filter (where t.typcategory = 'A'), '{}'),
+                  coalesce(array_agg(i.n order by i.n)
+                           filter (where t.typcategory = 'A' and t.typtype <> 'd'), '{}'),
                   string_agg(format(case
                       when i.type = 'trunkline.queue'::regtype then 'null::text'
-                      when i.type = 'anycompatible'::regtype then 'trunkline._json(%I)::text'
+                      when i.type = 'trunkline.caller'::regtype
+                          then 'trunkline._vouch(found_queue, %I)::text'
                       else '%I::text' end, i.name), ', ' order by i.n))
     from trunkline._inputs(p) i join pg_type t on t.oid = i.type
 $$;
@@ -82,14 +80,10 @@ $$;
 create or replace function trunkline._forwarder_body(p pg_proc, request text, row_type text)
 returns text language sql stable as $$
     select format(
-        case when p.proargtypes[0] = 'text'::regtype then
-            'declare found_queue trunkline.queue := trunkline._find(%1$I);
-             begin if found_queue.id is null then found_queue := %2$s(%1$I, ''any''); end if;
-             %3$s; end'
-        else 'declare found_queue alias for %1$I; begin %3$s; end' end,
+        case when p.proargtypes[0] = 'text'::regtype
+             then 'declare found_queue trunkline.queue := trunkline._find(%I, caller); begin %s; end'
+             else 'declare found_queue alias for %I; begin %s; end' end,
         p.proargnames[1],
-        case when p.pronamespace = 'trunkline'::regnamespace
-             then 'trunkline._queue' else 'pgmq._trunkline_queue' end,
         format(
             case when s.shape = 'nothing' then 'perform %s'
                  when s.shape = 'rows' then 'return query select * from unnest(%s::%s[])'
@@ -126,10 +120,11 @@ begin
                 where a.mode in ('o', 'b', 't')));
         end if;
         execute format(
-            'create or replace function %s.%I(%s) returns %s language plpgsql %s
+            'create or replace function %s.%I(%s) returns %s language plpgsql %s %s
              set datestyle = iso set intervalstyle = postgres as %L',
             (f.p).pronamespace::regnamespace, (f.p).proname, pg_get_function_arguments((f.p).oid),
             pg_get_function_result((f.p).oid), case when (f.p).provolatile = 's' then 'stable' end,
+            case when (f.p).prosecdef then 'security definer' end,
             trunkline._forwarder_body(
                 f.p, trunkline._request_for(f.p, f.entry, f.writing, f.spread, f.merge), f.row_type));
     end loop;

@@ -54,13 +54,20 @@ returns void language plpgsql as $$ begin
     perform mq._complete(coalesce(message_ids, '{}'), to_delete is true, trunkline._caller());
 end $$;
 
-execute (select format($sql$
-    create or replace view mq.queue with (security_barrier) as
-    select m.id, trunkline._body(m.body, m.body_jsonb) as message, m.sent_at as created_at,
-           case when m.leased_until > statement_timestamp() then 'processing' else 'new' end as status
-    from (%s) m
-    union all
-    select a.id, trunkline._body(a.body, a.body_jsonb), a.sent_at, 'completed' from (%s) a
-$sql$, trunkline._view_query(q, false, by_name => true), trunkline._view_query(q, true, by_name => true))
-from trunkline.queue q where q.name = 'mq');
+create or replace function mq._create_view(q trunkline.queue) returns void
+language plpgsql as $$
+begin
+    execute format($sql$
+        create or replace view mq.queue with (security_barrier) as
+        select m.id, trunkline._body(m.body, m.body_jsonb) as message, m.sent_at as created_at,
+               case when m.leased_until > statement_timestamp() then 'processing' else 'new' end
+                   as status
+        from (%s) m
+        union all
+        select a.id, trunkline._body(a.body, a.body_jsonb), a.sent_at, 'completed' from (%s) a
+    $sql$, trunkline._view_query(q, false, by_name => true),
+           trunkline._view_query(q, true, by_name => true));
+end $$;
+
+perform mq._create_view(q) from trunkline.queue q where q.name = 'mq';
 grant select on mq.queue to public;

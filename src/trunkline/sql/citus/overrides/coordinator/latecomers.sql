@@ -1,14 +1,22 @@
 -- A latecomer is a call that waited for the tables to be distributed. It would finish in its code for
--- one server, which draws ids from the reserve and applies one shard's row addresses to all. So it is
--- stopped when it next checks its caller's rights.
---
--- All that tells it from a new call is the settings of the function that it entered by. Only a
--- superuser may give a function a custom setting, so the mark is one that _publish_functions gives
--- anyway: cpu_index_tuple_cost, at a value that no user would choose.
+-- one server, which draws ids from the reserve and applies one shard's row addresses to all. So on
+-- Citus a proof also names the distributed tables. A latecomer's does not, and it is stopped when it
+-- checks its caller's rights, which is after it has waited for the queue's row.
 
-create or replace function trunkline._caller() returns name
-language sql stable as $$  -- replaces cb4be786
-    select case when current_setting('cpu_index_tuple_cost') = trunkline._one_server_mark()
-                then trunkline._stop_latecomer()
-                else coalesce(nullif(current_setting('role'), 'none')::name, session_user) end
+create or replace function trunkline._backend() returns bigint
+language sql stable as $$  -- replaces 349f9090
+    select pg_catalog.int8or(
+        pg_catalog.int8shl('trunkline.home'::pg_catalog.regclass::pg_catalog.oid::bigint, 32),
+        pg_catalog.pg_backend_pid()::bigint)
 $$;
+
+create or replace function trunkline._refuse_proof(caller trunkline.caller) returns oid
+language plpgsql stable as $$  -- replaces 3a38fdc1
+begin
+    if caller[2] = pg_backend_pid()
+       and caller[3] = trunkline._microseconds(pg_catalog.statement_timestamp()) then
+        raise serialization_failure using message = 'the queues were distributed during this call';
+    end if;
+    raise insufficient_privilege using
+        message = 'the caller argument is not from this statement. Leave it out.';
+end $$;

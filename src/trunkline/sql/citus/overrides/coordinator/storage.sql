@@ -1,4 +1,4 @@
--- The coordinator's stand-ins for what would alter a distributed table, or needs no doing on one.
+-- What would alter a distributed table, which a shard that is moving cannot follow.
 
 create or replace function trunkline._open_period(kept_for interval) returns boolean
 language sql as $$  -- replaces 8ede588d
@@ -15,23 +15,12 @@ language sql as $$  -- replaces 48e29f07
     select 0::bigint
 $$;
 
-create or replace function trunkline.begin_move() returns void
-language plpgsql as $$  -- replaces 7fe62783
+create or replace function trunkline.begin_move(
+    caller trunkline.caller default trunkline._caller()
+) returns void language plpgsql security definer as $$  -- replaces 52133b45
 begin
-    perform trunkline._require_owner();
+    perform trunkline._require_owner(caller);
     raise feature_not_supported using
         message = 'queues on Citus cannot be moved by logical replication',
         hint = 'Add the new nodes to the cluster, and drain the old ones.';
 end $$;
-
--- No store is unlogged.
-create or replace function trunkline._add_witness(q trunkline.queue, id bigint) returns void
-language plpgsql as $$  -- replaces adb394c9
-    begin end
-$$;
-
--- _follow_queue has removed what the shards held.
-create or replace function trunkline._drop_contents(q trunkline.queue) returns void
-language plpgsql as $$  -- replaces 4ef06420
-    begin end
-$$;

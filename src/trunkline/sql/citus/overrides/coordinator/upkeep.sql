@@ -1,32 +1,30 @@
--- The coordinator's stand-ins for upkeep.
+-- Each of these tasks finds the shards that have work for it, and has them run the engine's own.
 
-create or replace function trunkline._expire_messages(batch integer) returns bigint
-language sql as $$  -- replaces 9ad579f4
-    select trunkline._upkeep_parts('expire', batch, 'message where expires_at <= %L', clock_timestamp())
+create or replace function trunkline._expire_messages(
+    batch integer, out done bigint, out more boolean
+) language sql set lock_timeout = '50ms' as $$  -- replaces c619095c
+    select * from trunkline._upkeep_shards('expire', batch, null, trunkline._parts_with(
+        'trunkline.message where expires_at <= %L', clock_timestamp()))
+$$;
+
+create or replace function trunkline._trim_archive(batch integer, out done bigint, out more boolean)
+language sql as $$  -- replaces 2a45187e
+    select * from trunkline._upkeep_shards('trim', batch, null, array(
+        select q.id from trunkline.queue q
+        where case when q.retention is not null then trunkline._has_overdue(q) end))
+$$;
+
+create or replace function trunkline._forget_keys(
+    batch integer, cutoff timestamptz, out done bigint, out more boolean
+) language sql as $$  -- replaces 0b749288
+    select * from trunkline._upkeep_shards(
+        'keys', batch, cutoff, trunkline._parts_with('trunkline.key_lock where since < %L', cutoff)
+        || trunkline._parts_with('trunkline.rewind where scan = ''key'' and since < %L', cutoff))
 $$;
 
 create or replace function trunkline._forget_dedupes(
     batch integer, cutoff timestamptz, xid_age integer
-) returns bigint language sql as $$  -- replaces 28a2f82a
-    select trunkline._upkeep_parts('dedupes', batch, 'dedupe where until < %L', cutoff)
+) returns bigint language sql as $$  -- replaces dc58f11a
+    select u.done from trunkline._upkeep_shards(
+        'dedupes', batch, cutoff, trunkline._parts_with('trunkline.dedupe where until < %L', cutoff)) u
 $$;
-
-create or replace function trunkline._forget_turns(batch integer, cutoff timestamptz) returns bigint
-language sql as $$  -- replaces cd83f7fb
-    select trunkline._upkeep_parts('turns', batch, 'turn where since < %L', cutoff)
-$$;
-
--- The archive has one period, so retention deletes rows.
-create or replace function trunkline._trim_archive(batch integer) returns bigint
-language plpgsql as $$  -- replaces 1d765703
-declare
-    q trunkline.queue;
-    done bigint := 0;
-begin
-    for q in select * from trunkline.queue t where t.retention is not null order by random() loop
-        continue when not exists (select from trunkline._part_has_spent(q));
-        done := done + trunkline._part_upkeep(q, 'trim', (batch - done)::integer, null);
-        exit when done >= batch;
-    end loop;
-    return done;
-end $$;
