@@ -227,10 +227,12 @@ def cycle(rig, **options):
 
 
 def pass_through(rig, size):
-    """Leaves the dead rows of that many messages, half in the express lane and half in another."""
+    """Leaves the dead rows of that many messages, in the express lane and both of priority 0."""
     first = rig.sql.value("select trunkline._next_id(q) from trunkline.queue q")
-    rig.sends(size // 2)
-    rig.sends(size // 2, priority=1)
+    rig.sends(size // 3)
+    rig.sends(size // 3, key="gone")
+    rig.sends(size // 3, delay=0.001)
+    rig.clock.advance(SECOND)
     rig.sql.run("delete from trunkline.message where id >= %s", first)  # as pops would
     rig.raise_watermark()
 
