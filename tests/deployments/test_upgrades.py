@@ -307,3 +307,20 @@ def test_an_upgrade_carries_over_rights_history_and_unfinished_housekeeping(rele
         assert [message.body for message in sql.client.pop("q")] == [2]
         sql.client.upkeep()
         assert sql.value("select count(*) from trunkline.message") == 0
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
+def test_a_role_that_may_execute_only_some_functions_keeps_them(release, server, empty_dsn):
+    with Sql(empty_dsn) as sql:
+        sql.run(release.read_text("utf-8"))
+        sql.run("""
+            select trunkline.create_queue('q');
+            select trunkline.grant('q', 'pg_monitor', 'produce, consume');
+            revoke execute on all functions in schema trunkline from public;
+            grant execute on function trunkline.send to pg_monitor""")
+        sql.run(schema.install_sql())
+    with Sql(f"{server.dsn.rpartition('/')[0]}/{empty_dsn.rpartition('/')[2]}") as limited:
+        limited.run("set role pg_monitor")
+        assert limited.value("select trunkline.send('q', '1')") == 1
+        with refused("42501", "function pop"):
+            limited.run("select trunkline.pop('q')")

@@ -1,10 +1,12 @@
 -- Publishing gives functions and tables their default privileges. These put the user's back.
 
--- Returns the privileges of Trunkline's functions and tables, as they are now.
+-- Returns the privileges of Trunkline's functions and tables, as they are now. _caller is left out,
+-- and so stays open to all, because no other function can be called without it.
 create function trunkline._install_grants()
 returns table (kind text, id oid, name text, signature text, acl aclitem[]) language sql as $$
     select 'function', p.oid, p.pronamespace || '.' || p.proname, p.oid::regprocedure::text, p.proacl
     from unnest(trunkline._install_functions()) f (id) join pg_proc p on p.oid = f.id
+    where p.proname <> '_caller'
     union all
     select 'table', c.oid, c.oid::text, c.oid::regclass::text, c.relacl from pg_class c
     where c.relkind in ('r', 'p') and c.relowner = quote_ident(current_user)::regrole
