@@ -143,6 +143,17 @@ def test_default_privileges_open_no_table(empty_dsn):
             """)
 
 
+def test_default_privileges_open_no_sequence(empty_dsn):
+    with Sql(empty_dsn) as sql:
+        sql.run("alter default privileges grant all on sequences to public")
+        schema.install(sql.connection)
+        assert not sql.column("""
+            select relname from pg_class
+            where relnamespace = 'trunkline'::regnamespace and relkind = 'S'
+              and has_table_privilege('public', oid, 'select, update')
+        """)
+
+
 def test_what_the_same_migration_put_in_a_facades_schema_is_left_alone(empty_dsn):
     with Sql(empty_dsn) as sql:
         sql.begin().run("""

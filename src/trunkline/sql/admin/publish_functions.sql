@@ -39,7 +39,7 @@ begin
     end loop;
     perform trunkline._close(c.oid::regclass) from pg_class c
     where c.relnamespace = schema and age(c.xmin) <= 0
-      and (c.relkind in ('r', 'p') or c.relname in ('clock_mark', 'clock_resets'))
+      and (c.relkind in ('r', 'p') or (c.relkind = 'S' and c.relname ~ '^clock_|_seq$'))
       and (schema = 'trunkline'::regnamespace or c.relname = '_registry');
     execute format('grant usage on schema %s to public', schema);
 end $$;
