@@ -34,7 +34,7 @@ begin
         end loop;
         commit;
 
-        -- Enough traffic for the floor to pass the leases.
+        -- Enough traffic for the watermark to pass the leases.
         for i in 1..3 loop
             perform trunkline.send_batch(q, array_fill('0'::json, array[1000]));
             commit;

@@ -25,7 +25,7 @@ GRANTS = "select q.name, g.* from trunkline.list_queues() q, trunkline.list_gran
 
 @pytest.fixture(scope="module")
 def original():
-    """Its floors list a sender that is still open, by an id that a new server has not reached."""
+    """Its watermarks list a sender that is still open, by an id that a new server lacks."""
     with Cluster() as cluster, Sql(cluster.dsn) as bystander:
         spend_transaction_ids(cluster.dsn)
         bystander.begin().run("select pg_current_xact_id()")
