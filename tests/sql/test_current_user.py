@@ -129,6 +129,20 @@ def test_proof_of_another_role_cannot_be_made(visitor, forged):
         visitor.run(f"select trunkline.peek('q', caller => {forged})")
 
 
+def test_proof_cannot_be_made_by_changing_a_columns_type(visitor):
+    version = visitor.connection.info.server_version
+    if version < {14: 140025, 15: 150020, 16: 160016, 17: 170012}.get(version // 10000, 180007):
+        pytest.skip("this server has CVE-2026-6460")
+    with refused("22P07"):
+        visitor.run(f"""
+            create table own.box (proof bigint[]);
+            do $$ declare kept own.box[] := array[row({OWNERS})::own.box]; begin
+                alter table own.box alter proof type trunkline.caller;
+                execute 'select trunkline.peek(''q'', caller => ($1[1]).proof)' using kept;
+            end $$
+        """)
+
+
 def test_a_missing_proof_gives_no_rights(visitor):
     with refused(DENIED, "not from this statement"):
         visitor.run("select trunkline.drop_queue('q', (select trunkline._caller() where false))")
