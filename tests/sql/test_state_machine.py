@@ -14,9 +14,9 @@ from hypothesis.stateful import rule, run_state_machine_as_test
 from psycopg.types.json import Json, Jsonb
 
 from tests.sql.clock import HOUR, SECOND, Clock
-from tests.sql.machine import AUTOCOMMIT, Machine, one_of
+from tests.sql.machine import AUTOCOMMIT, STEP, Machine, one_of
 from tests.sql.model import View
-from tests.sql.model_state import Schedule
+from tests.sql.model_state import Options, Schedule
 
 MINUTE = 60 * SECOND
 CRONS = {5 * MINUTE: "*/5 * * * *", 12 * MINUTE: "*/12 * * * *", HOUR: "@hourly"}
@@ -457,3 +457,17 @@ def test_the_engine_keeps_the_contract(connect):
             suppress_health_check=list(HealthCheck),
         ),
     )
+
+
+def test_the_edges_of_the_limits(connect):
+    """The search seldom meets the end of a rate window, or a held lease on a full queue."""
+    connections = [connect() for _ in range(2)]
+    engine = Engine(connections, Clock(connections[AUTOCOMMIT]))
+    engine.create((Options(5, rate_limit=1, rate_period=4 * STEP), Options(5, max_leased=1)))
+    for queue in (0, 0, 1, 1):
+        engine.send(AUTOCOMMIT, queue, None, {})
+    assert [len(engine.take(AUTOCOMMIT, 0, 2, lease=HOUR)) for _ in range(5)] == [1, 0, 0, 0, 1]
+    engine.take(AUTOCOMMIT, 1, 2, lease=0)
+    engine.hold_or_excuse(1, 1, "hold", 0, None)
+    assert engine.take(AUTOCOMMIT, 1, 2, lease=HOUR) == []
+    engine.teardown()
