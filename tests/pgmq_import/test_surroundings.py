@@ -99,6 +99,16 @@ def test_grants_become_rights(sql, dsn, as_role):
     assert ("pg_monitor", ["monitor"]) in sql.rows("select * from trunkline.list_grants('q')")
 
 
+def test_a_definer_wrapper_keeps_its_owners_rights_and_needs_no_note(sql, dsn, as_role):
+    outsider = as_role("import_caller")
+    sql.run("""
+        create function enqueue() returns bigint language sql security definer
+        as $$ select pgmq.send('q', '4') $$
+    """)
+    assert not [note for note in imported(dsn).notes if "enqueue" in note]
+    assert outsider.value("select enqueue()") == 4
+
+
 def test_a_grant_counts_only_for_roles_that_could_enter_the_schema(sql, dsn, admin, as_role):
     barred, _, member = (as_role(f"import_{name}") for name in ("barred", "entrant", "member"))
     admin.run("grant import_barred, import_entrant to import_member")

@@ -88,10 +88,6 @@ language sql stable as $$
     from pg_namespace n, aclexplode(coalesce(n.nspacl, acldefault('n', n.nspowner))) a
     where n.nspname = 'pgmq' and a.privilege_type = 'CREATE' and not pg_temp.manages(a.grantee)
     union all
-    select format('Function %s no longer lends its owner''s rights on queues. Give its callers their '
-                  'own with trunkline.grant().', p.oid::regprocedure)
-    from pg_proc p where p.prosecdef and p.prosrc ~ e'\\mpgmq\\.' and p.pronamespace is distinct from to_regnamespace('trunkline')
-    union all
     select 'Grants on single functions or columns of PGMQ are not carried over.'
     where exists (select from pg_proc p where p.pronamespace = to_regnamespace('pgmq') and p.proacl is not null)
        or exists (select from pg_attribute a
