@@ -46,11 +46,12 @@ declare
     q trunkline.queue := trunkline._queue(queue, 'consume', caller);
 begin
     return query
-    select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
-        trunkline._wanted(max_messages, per_key, max_bytes), trunkline._lease_or_default(q, lease),
-        consumer, max_bytes, per_key, interleave is true,
-        body_contains => body_contains, headers_contain => headers_contain)) e
-    order by e.priority desc, e.id;
+    select d.* from (
+        select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
+            trunkline._wanted(max_messages, per_key, max_bytes), trunkline._lease_or_default(q, lease),
+            consumer, max_bytes, per_key, interleave is true,
+            body_contains => body_contains, headers_contain => headers_contain)) e) d
+    order by d.priority desc, d.id;
 end $$;
 
 -- Removes up to `max_messages` and returns them: a receive and its ack in one step.
@@ -106,10 +107,11 @@ begin
         return next stale;
     end loop;
     return query
-    select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
-        trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
-        consumer, max_bytes)) e
-    order by e.priority desc, e.id;
+    select d.* from (
+        select (trunkline._delivery(e)).* from trunkline._claim(q, trunkline._claim_options(
+            trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
+            consumer, max_bytes)) e) d
+    order by d.priority desc, d.id;
 end $$;
 
 -- Applies the rule for messages that crash their consumer to one that was just leased, and returns
@@ -165,11 +167,12 @@ begin
     end loop;
     -- A queue with a single attempt has asked that nothing run twice, so a first is never excused.
     return query
-    select (trunkline._delivery(e)).*,
-           case when e.lapses > 0 or e.attempt >= greatest(q.max_attempts, 2)
-                then trunkline._guard(q, e.id, e.receipt, e.attempt, e.lapses, alone) end
-    from trunkline._claim(q, trunkline._claim_options(
-        trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
-        consumer, max_bytes)) e
-    order by e.priority desc, e.id;
+    select d.* from (
+        select (trunkline._delivery(e)).*,
+               case when e.lapses > 0 or (e.attempt > 1 and e.attempt >= q.max_attempts)
+                    then trunkline._guard(q, e.id, e.receipt, e.attempt, e.lapses, alone) end
+        from trunkline._claim(q, trunkline._claim_options(
+            trunkline._wanted(max_messages, 1, max_bytes), trunkline._lease_or_default(q, lease),
+            consumer, max_bytes)) e) d
+    order by d.priority desc, d.id;
 end $$;

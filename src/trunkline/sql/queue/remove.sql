@@ -140,6 +140,7 @@ create or replace function trunkline._remove_ids(
     q trunkline.queue, ids bigint[], receipts bigint[], archiving boolean
 ) returns bigint[] language plpgsql as $$
 declare
+    low bigint := ids[1];
     removed bigint[];
 begin
     -- Express messages hold nothing that needs freeing, and so need no lock first. That saves about
@@ -149,13 +150,15 @@ begin
         with gone as (
             delete from trunkline.message m
             where m.queue_id = q.id and m.timed = 0 and m.store = q.store
-              and m.id between ids[1] and ids[cardinality(ids)]
-              and ids[width_bucket(m.id, ids)] = m.id
-              and (receipts is null or receipts[width_bucket(m.id, ids)] = m.receipt)
+              and m.id between low and ids[cardinality(ids)]
+              and case when ids[m.id - low + 1] = m.id  -- They are mostly consecutive.
+                  then receipts is null or receipts[m.id - low + 1] = m.receipt
+                  else ids[width_bucket(m.id, ids)] = m.id
+                       and (receipts is null or receipts[width_bucket(m.id, ids)] = m.receipt) end
               and (select ids = array(select unnest(ids) order by 1) and not exists (
                   select from trunkline.message n
                   where n.queue_id = q.id and n.timed = 1 and n.store = q.store
-                    and n.id between ids[1] and ids[cardinality(ids)]
+                    and n.id between low and ids[cardinality(ids)]
                     and ids[width_bucket(n.id, ids)] = n.id))
             returning m.id
         )

@@ -120,7 +120,8 @@ $$;
 create or replace function trunkline.list_bindings(
     queue text default null, topic text default null,
     caller trunkline.caller default trunkline._caller()
-) returns table (queue_name text, pattern text, created_at timestamptz) language plpgsql stable security definer as $$
+) returns table (queue_name text, pattern text, created_at timestamptz)
+language plpgsql stable security definer as $$
 declare
     wanted integer := case when queue is not null
                            then (trunkline._queue(queue, 'monitor', caller)).id end;

@@ -14,11 +14,11 @@ declare
 begin
     if q.grouped then
         return query
-        select (pgmq._record(e)).* from pgmq._claim_by_id(pgmq._group(q), o) e order by e.id;
+        select (pgmq._record(e)).* from pgmq._claim_by_id(pgmq._group(q), o) e order by 1;
     elsif qty = 1 then  -- Starting a sort costs more than this branch.
         return query select (pgmq._record(e)).* from trunkline._claim(q, o) e;
     else
-        return query select (pgmq._record(e)).* from trunkline._claim(q, o) e order by e.id;
+        return query select (pgmq._record(e)).* from trunkline._claim(q, o) e order by 1;
     end if;
 end $$;
 

@@ -114,7 +114,8 @@ begin
         when moved = '{}' and not trunkline.cut_short(q.name)
              and (select s.ready = 0 from trunkline.stats(q.name) s) then 'COMPLETED'
         else 'RUNNING' end;
-    task.next_step := clock_timestamp() + (task.rate is not null or moved = '{}')::integer * interval '1 second';
+    task.next_step := clock_timestamp()
+        + (task.rate is not null or moved = '{}')::integer * interval '1 second';
     return task;
 end $$;
 

@@ -59,7 +59,8 @@ begin
         where r.reason is not null;
     end if;
     perform trunkline.configure_queue(
-        q.name, dead_letter_queue => target.name, max_attempts => (policy ->> 'count')::integer, caller => caller);
+        q.name, dead_letter_queue => target.name, max_attempts => (policy ->> 'count')::integer,
+        caller => caller);
 end $$;
 
 -- Sets the attributes given.
@@ -80,7 +81,8 @@ begin
     end if;
     if given ? 'VisibilityTimeout' then
         perform trunkline.configure_queue(
-            q.name, lease => make_interval(secs => (given -> 'VisibilityTimeout')::integer), caller => caller);
+            q.name, lease => make_interval(secs => (given -> 'VisibilityTimeout')::integer),
+            caller => caller);
     end if;
     if given ? 'RedrivePolicy' then
         perform trunkline._sqs_set_redrive(q, given -> 'RedrivePolicy', caller);
@@ -111,7 +113,8 @@ declare
 begin
     if created then
         perform trunkline.configure_queue(queue, max_attempts => null, caller => caller);
-        perform trunkline._sqs_configure(q, request -> 'attributes', caller) where request -> 'attributes' <> '{}';
+        perform trunkline._sqs_configure(q, request -> 'attributes', caller)
+        where request -> 'attributes' <> '{}';
         perform trunkline._sqs_tag(q, request -> 'tags') where request -> 'tags' <> '{}';
     else
         perform trunkline._sqs_refuse('QueueNameExists', format(

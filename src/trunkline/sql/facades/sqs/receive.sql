@@ -155,7 +155,8 @@ begin
         end if;
         continue when ids is null or entry.next_timeout = entry.timeout;
 
-        extended := array(select trunkline.extend_batch(q.name, ids, receipts, entry.timeout, caller => caller));
+        extended := array(
+            select trunkline.extend_batch(q.name, ids, receipts, entry.timeout, caller => caller));
         for i in 1..cardinality(ids) loop
             if ids[i] <> all(extended) then
                 faults := faults || jsonb_build_object(positions[i], 'not in flight');
