@@ -194,3 +194,9 @@ def test_it_waits_for_no_open_consumer(sql, connect):
     sql.client.send("q", 1, ttl=0)
     assert connect().begin().client.receive("q") == []
     assert upkeep(sql.begin())["expired messages"].done == 0
+
+def test_locked_expired_messages_do_not_keep_others_from_expiring(sql, connect):
+    sent = sql.client.send_batch("q", range(3), ttl=0)
+    connect().begin().client.cancel_batch("q", sent[:2])
+    sql.run("select trunkline.upkeep(2)")
+    assert [letter.id for letter in sql.client.dead_letters("q")] == sent[2:]

@@ -17,17 +17,12 @@ begin
         select e.queue_id, array_agg(e.ctid) as places
         from (select m.queue_id, m.ctid from trunkline.message m
               where m.expires_at <= at and coalesce(m.leased_until <= at, true)
-              order by m.expires_at limit batch) e
+              order by m.expires_at limit batch for update skip locked) e
         group by e.queue_id
     loop
         select * into q from trunkline.queue t where t.id = expired.queue_id;
         continue when not found or not trunkline._keep_queue(q);
-        places := array(
-            select m.ctid from trunkline.message m
-            where m.store = q.store and m.ctid = any(expired.places)
-              and num_nonnulls(m.expires_at) = 1 and coalesce(m.leased_until <= at, true)
-            for update skip locked);
-        select * into places, bytes_left from trunkline._fit(q, places, bytes_left, 1);
+        select * into places, bytes_left from trunkline._fit(q, expired.places, bytes_left, 1);
         done := done + trunkline._bury(q, places, 'expired');
         exit when bytes_left < 0;
     end loop;
