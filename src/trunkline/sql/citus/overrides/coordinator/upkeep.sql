@@ -2,7 +2,7 @@
 
 create or replace function trunkline._expire_messages(
     batch integer, out done bigint, out more boolean
-) language sql set lock_timeout = '50ms' as $$  -- replaces c619095c
+) language sql set lock_timeout = '50ms' as $$  -- replaces e9569629
     select * from trunkline._upkeep_shards('expire', batch, null, trunkline._parts_with(
         'trunkline.message where expires_at <= %L', clock_timestamp()))
 $$;
