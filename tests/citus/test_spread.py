@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from tests.support import ids, refused, wait_for
-from trunkline import Worker
+from trunkline import Worker, schema
 
 
 @pytest.fixture(autouse=True)
@@ -121,6 +121,53 @@ def test_a_worker_empties_every_part(dsn, sql):
     asyncio.run(worker.run())
     assert set(handled) == sent
     wait_for(lambda: not sql.rows("select from trunkline.peek('q')"))
+
+
+def test_a_guarded_exchange_reaches_every_part(sql):
+    sent = {sql.client.send("q", n) for n in range(30)}
+    exchange = "select * from trunkline.exchange_guarded('q', %s::bigint[], %s::bigint[], 4)"
+    held, received = [], []
+    while held := sql.rows(exchange, ids(held), [message.receipt for message in held]):
+        received += ids(held)
+    assert sorted(received) == sorted(sent)
+    assert sql.client.peek("q") == []
+
+
+def test_a_wait_ends_for_a_message_on_any_part(sql):
+    wait = "select queue from trunkline.prepare_wait('{q}')"
+    for key in map(str, range(8)):
+        assert sql.column(wait) == []
+        sql.client.send("q", 1, key=key)
+        assert sql.column(wait) == ["q"]
+        assert len(sql.client.pop("q")) == 1
+        drain(sql)
+
+
+def test_pgmq_can_use_it_but_for_groups(dsn, sql):
+    schema.install(dsn, pgmq=True)
+    sql.run("select pgmq.create('q')")
+    sent = sorted(sql.value("select pgmq.send('q', to_jsonb(%s::integer))", n) for n in range(20))
+    assert sorted(sql.column("select msg_id from pgmq.q_q")) == sent
+    with refused("TL002", "spread .* groups"):
+        sql.run("select pgmq.read_grouped('q', 30, 1)")
+    read = []
+    while more := sql.column("select msg_id from pgmq.read('q', 30, 99)"):
+        read += more
+    assert sorted(read) == sent
+    assert sql.value("select pgmq.archive('q', %s::bigint)", sent[0])
+    assert sorted(sql.column("select pgmq.delete('q', %s::bigint[])", sent)) == sent[1:]
+
+
+def test_upkeep_removes_what_an_old_snapshot_hid_from_a_drop(sql, connect):
+    dropper = connect().begin("repeatable read")
+    assert dropper.client.peek("q") == []
+    for n in range(20):
+        sql.client.send("q", n)
+    dropper.client.drop_queue("q")
+    dropper.commit()
+    assert sql.value("select count(*) from trunkline.message") == 20
+    sql.client.upkeep()
+    assert sql.value("select count(*) from trunkline.message") == 0
 
 
 def test_dropping_it_leaves_nothing(sql):
