@@ -54,8 +54,8 @@ SKIPPED = {
         "cannot_follow_a_row_that_upkeep_has_deleted",
         "can_be_published_for_logical_replication",
     ],
-    "it rewrites the floor, or steps through it, on the coordinator": [
-        r"the_floor_is_only_a_cache\[restored",
+    "it rewrites the watermark, or steps through it, on the coordinator": [
+        r"the_watermark_is_only_a_cache\[restored",
         "may_end_at_any_point_of_a_rise",
     ],
     "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],

@@ -75,7 +75,8 @@ def test_the_coordinator_forwards_no_call_with_an_old_proof(sql, stranger):
 def test_a_stranger_cannot_vouch_for_itself_from_the_coordinator(sql, stranger, writing):
     part = sql.value("select id from trunkline.queue")
     travel = """select trunkline._travel(
-                    %s, %s, 'entry_peek', '{x,UTC,0}', array['q', '0', '9', '{x,monitor,consume}'])"""
+                    %s, %s, 'entry_peek', '{x,UTC,0}',
+                    array['q', '0', '9', '{x,monitor,consume}'])"""
     assert "secret" in sql.value(travel, part, writing)[-1]
     with refused(DENIED):
         stranger.run(travel, part, writing)

@@ -203,6 +203,7 @@ def test_every_function_that_has_a_caller_passes_it_on(sql, visitor):
     assert forgotten == []
     assert len(checking) > 80
     unchecked = {f.name for f in functions if f.as_owner and not f.has_caller}
+    unchecked.discard("trunkline._before_commit")  # On Citus, it deletes from an empty table.
     assert unchecked == {"trunkline.schema_version", "trunkline.next_ticks"}
 
 

@@ -214,10 +214,9 @@ def leftovers(sql):
         where c.relnamespace = 'trunkline'::regnamespace and c.relkind = 'r'
           and a.attname = 'queue_id'""")
     assert len(tables) > 10
-    orphans = (
-        "select exists (select from {} where queue_id not in (select id from trunkline.queue))"
-    )
-    return [table for table in tables if sql.value(orphans.format(table))] + sql.column("""
+    queues = sql.column("select id from trunkline.queue")
+    orphans = "select count(*) > 0 from {} where queue_id <> all(%s::integer[])"
+    return [table for table in tables if sql.value(orphans.format(table), queues)] + sql.column("""
         select relname from pg_class where relname ~ '^([qa]_q|(ids|wakeup)_[0-9]+)$'
           and not exists (select from trunkline.queue q where oid in (q.ids, q.wakeup))""")
 

@@ -21,10 +21,12 @@ begin
 end $$;
 
 -- Runs one of a shard's functions, and returns what _dispatch does. In its binary protocol, Citus
--- would read the node's text as if it were in the client's encoding.
+-- would read the node's text as if it were in the client's encoding. It writes strings by the
+-- caller's standard_conforming_strings, and the node reads them by its own.
 create or replace function trunkline._travel(
     part integer, writing boolean, entry text, context text[], arguments text[]
-) returns text[] language plpgsql set citus.enable_binary_protocol = off as $$
+) returns text[] language plpgsql
+set citus.enable_binary_protocol = off set standard_conforming_strings = on as $$
 declare
     shard bigint := trunkline._shard(part);
     code text := 'trunkline_' || shard || '_' || trunkline._stamp();
@@ -32,11 +34,11 @@ declare
     result text[];
 begin
     if writing then
-        perform trunkline._watch_commit();
         insert into trunkline.call as c values (part, drawn)
         returning trunkline._on_shard(
             c.queue_id, c.ctid, c.tableoid, shard, code, entry, context, arguments)
         into result;
+        perform trunkline._watch_commit();
     else
         select trunkline._dispatch(h.id, null, shard, code, entry, context, arguments) into result
         from trunkline.home h where h.id = part;
@@ -61,6 +63,10 @@ declare
     notice trunkline.notice;
     letters trunkline.passage;
 begin
+    -- The shard cannot keep that queue from being dropped, so it is kept before any letter is buried.
+    if request.writing and q.dead_letter_queue_id is not null then
+        there.dead_letter_queue_id := (trunkline._letter_target(q)).id;
+    end if;
     if arguments[1] is null then
         there.id := part;
         there.ids := null;
@@ -139,7 +145,8 @@ begin
     return vouched || case when trunkline._is_owner(caller) then array['manage'] end;
 end $$;
 
--- Sends dead letters to the queue that receives them. Raises 40001 if that has just been dropped.
+-- Sends dead letters to the queue that receives them. Raises 40001 if that has just been dropped,
+-- which only upkeep can meet, since it buries for all the queues of a shard.
 create or replace function trunkline._deliver(letters trunkline.passage) returns void
 language plpgsql as $$
 declare

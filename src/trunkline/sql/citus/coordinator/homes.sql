@@ -121,13 +121,17 @@ begin
         part, trunkline._sequence_script(q, part, coalesce(pg_sequence_last_value(q.ids), 0)));
 end $$;
 
--- Deletes a part's rows from all of its shard's tables, and drops its sequence.
+-- Deletes a part's rows from all of its shard's tables, and drops its sequence. A reader may hold that
+-- while it waits for the caller, so the node waits no longer than the caller's lock_timeout.
 create or replace function trunkline._clear_part(part integer) returns void
 language sql as $$
-    select trunkline._run_beside(part, string_agg(format(
-        'delete from trunkline.%s_%s where %s = %s;',
-        s.name, trunkline._shard(part, ('trunkline.' || s.name)::regclass), s.column_name, part), '')
-        || format('drop sequence if exists trunkline.ids_%s_%s', part, trunkline._shard(part)))
+    select trunkline._run_beside(part, format(
+        'set local lock_timeout = %L; drop sequence if exists trunkline.ids_%s_%s; %s
+         set local lock_timeout to default',
+        current_setting('lock_timeout'), part, trunkline._shard(part),
+        string_agg(format(
+            'delete from trunkline.%s_%s where %s = %s;',
+            s.name, trunkline._shard(part, ('trunkline.' || s.name)::regclass), s.column_name, part), '')))
     from trunkline._sharded() s where s.name <> 'call'
 $$;
 

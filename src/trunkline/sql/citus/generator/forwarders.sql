@@ -32,32 +32,48 @@ language sql stable as $$
                 when p.prorettype = 'bigint[]'::regtype then 'items' else 'one' end
 $$;
 
+-- Returns an expression for an array of the JSON that a variable holds, or null if its type has none.
+create or replace function trunkline._documents_in(variable text, type regtype) returns text
+language sql stable as $$
+    select format(case
+        when type in ('json'::regtype, 'jsonb'::regtype) then 'array[%s]'
+        when type in ('json[]'::regtype, 'jsonb[]'::regtype) then '%s'
+        when type = 'trunkline.send_options'::regtype then 'array[%s.headers]'
+        when type = 'trunkline.entry'::regtype then 'array[%1$s.headers, %1$s.body_jsonb]' end, variable)
+$$;
+
 -- Returns the definition of the shard's function `entry`, which calls `p` with arguments in text.
 create or replace function trunkline._entry_definition(p pg_proc, entry text) returns text
 language sql stable as $$
     select format($entry$
         create function trunkline_CODE.%I(part integer, place tid, context text[], given text[])
-        returns text[] language plpgsql %s set datestyle = iso set intervalstyle = postgres as $body$
+        returns text[] language plpgsql %s
+        set datestyle = iso set intervalstyle = postgres set array_nulls = on as $body$
         declare
             entered boolean := trunkline._enter(place, context);
             found_rows text[];
+            %s
         begin
+            %s
             %s;
             return trunkline._leave(part, place is not null) || found_rows;
         end $body$;$entry$,
         entry,
         (select string_agg('set ' || c, ' ') from pg_proc s, unnest(s.proconfig) c
          where s.oid = 'trunkline.receive'::regproc),
+        string_agg(format(
+            case when i.type = 'trunkline.queue'::regtype
+                 then 'a%1$s %2$s := trunkline._here(given[%1$s]::%2$s);'
+                 else 'a%1$s %2$s := given[%1$s]::%2$s;' end, i.n, i.type), ' ' order by i.n),
+        string_agg('if octet_length(given[' || i.n || ']) > 8000 then perform trunkline._check_depth('
+                   || trunkline._documents_in('a' || i.n, i.type) || '); end if;', ' ' order by i.n),
         format(case trunkline._result_shape(p)
                    when 'nothing' then 'perform %s'
                    when 'rows' then 'found_rows := array(select %s::text)'
                    when 'items' then 'found_rows := %s'
                    else 'found_rows := array[%s::text]' end,
-               format('%s.%I(%s)', p.pronamespace::regnamespace, p.proname, (
-                   select string_agg(format(case
-                       when i.type = 'trunkline.queue'::regtype then 'trunkline._here(given[%s]::%s)'
-                       else 'given[%s]::%s' end, i.n, i.type), ', ' order by i.n)
-                   from trunkline._inputs(p) i))))
+               format('trunkline.%I(%s)', p.proname, string_agg('a' || i.n, ', ' order by i.n))))
+    from trunkline._inputs(p) i
 $$;
 
 -- Returns the expression by which a forwarder makes its trunkline.request.
@@ -121,7 +137,7 @@ begin
         end if;
         execute format(
             'create or replace function %s.%I(%s) returns %s language plpgsql %s %s
-             set datestyle = iso set intervalstyle = postgres as %L',
+             set datestyle = iso set intervalstyle = postgres set array_nulls = on as %L',
             (f.p).pronamespace::regnamespace, (f.p).proname, pg_get_function_arguments((f.p).oid),
             pg_get_function_result((f.p).oid), case when (f.p).provolatile = 's' then 'stable' end,
             case when (f.p).prosecdef then 'security definer' end,

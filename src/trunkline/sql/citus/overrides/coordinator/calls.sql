@@ -52,6 +52,7 @@ $$;
 
 create or replace function trunkline._drop_contents(q trunkline.queue) returns void
 language sql as $$  -- replaces 05abfeb7
+    delete from trunkline.canary c where c.queue_id = q.id;
     select trunkline._clear_part(q.id)
 $$;
 
