@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psycopg
@@ -81,6 +82,43 @@ def test_a_run_keeps_its_slot_lease_and_key_until_it_ends(handler, client, start
     wait_until_empty(client)
     assert (started, timed_out(client)[0]) == ([1, 2], 1)
     wait_for(app.health)
+
+
+@pytest.mark.parametrize("ended_by", ["timeout", "cancel"])
+@pytest.mark.parametrize("executor", [None, ThreadPoolExecutor()], ids=["default", "own"])
+def test_a_run_lasts_until_its_call_in_an_executor_ends(app, client, start, executor, ended_by):
+    started, cancelled, finish = [], [], threading.Event()
+
+    def work(message):
+        started.append(message.id)
+        finish.wait(30)
+
+    @app.handler("q", concurrency=2, timeout=LEASE if ended_by == "timeout" else None)
+    async def handle(message):
+        try:
+            await asyncio.get_running_loop().run_in_executor(executor, work, message)
+        except asyncio.CancelledError:
+            cancelled.append(message.id)
+            raise
+
+    app.handler("other")(lambda message: None)
+    client.create_queue("other")
+    client.send_batch("q", [1, 2], key="k")
+    start(app)
+    try:
+        wait_for(lambda: started)
+        if ended_by == "cancel":
+            client.cancel("q", 1)
+            wait_for(lambda: live(client) == [(2, "leased", 1)])
+        wait_for(lambda: cancelled)
+        for _ in range(3):  # the worker goes round a few times
+            client.send("other", 1)
+            wait_until_empty(client, "other")
+        assert (started, timed_out(client)) == ([1], [])
+    finally:
+        finish.set()
+    wait_until_empty(client)
+    assert (started, timed_out(client)) == ([1, 2], [1] * (ended_by == "timeout"))
 
 
 @pytest.mark.parametrize("stuck_in", ["python", "sql"])

@@ -26,7 +26,7 @@ from trunkline.worker.fetch.wakeups import Wakeups
 from trunkline.worker.health import Health, problems_of
 from trunkline.worker.recovery import REFUSED, TRANSIENT, Backoff, cancelled_by_program
 from trunkline.worker.registration import Registration, Settings
-from trunkline.worker.run import exits
+from trunkline.worker.run import executors, exits
 from trunkline.worker.run.hooks import Hooks
 from trunkline.worker.run.outcomes import logger
 from trunkline.worker.run.reports import Reports
@@ -112,6 +112,7 @@ class Run:
         async with AsyncExitStack() as stack:
             stack.enter_context(signals.defaults_in_forks())
             stack.enter_context(exits.contained())
+            stack.enter_context(executors.watched())
             self._deadlines = Deadlines()
             stack.callback(self._deadlines.close)
             try:

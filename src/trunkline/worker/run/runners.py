@@ -15,6 +15,7 @@ from typing import Any
 from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.registration import Registration
 from trunkline.worker.run.buffer import Buffer, Messages
+from trunkline.worker.run.executors import abandoned, wait_for_abandoned
 from trunkline.worker.run.exits import end_if_forked, in_handler, is_ctrl_c
 from trunkline.worker.run.outcomes import HandlerTimeout
 from trunkline.worker.run.timeouts import Timeouts
@@ -125,6 +126,7 @@ class TaskRunners(Runners):
             self._running,
             self._handler,
         )
+        abandoned.set(set())
         clean = contextvars.copy_context()
         started = yielded = perf_counter()
         job = buffer.next()
@@ -138,6 +140,7 @@ class TaskRunners(Runners):
                 if is_ctrl_c(error) or (self._closed and type(error) is GeneratorExit):
                     raise
                 if task in self._interrupted and type(error) is not HandlerTimeout:
+                    await wait_for_abandoned(buffer.messages_of(job))
                     buffer.release(job)
                 else:
                     buffer.fail(job, error)

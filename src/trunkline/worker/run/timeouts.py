@@ -13,6 +13,7 @@ from typing import Any
 from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.registration import Handler
 from trunkline.worker.run.buffer import Messages
+from trunkline.worker.run.executors import wait_for_abandoned
 from trunkline.worker.run.outcomes import HandlerTimeout, log_failure
 
 STUCK_AFTER = 5.0
@@ -52,6 +53,8 @@ class Timeouts:
             try:
                 return await handler(job)
             finally:
+                if runner and runner.cancelling():
+                    await wait_for_abandoned(_messages_of(job))
                 self._end(runner)
 
         return timed
