@@ -154,6 +154,15 @@ def pooling(message):
     note("fork", message.id, "ended with", os.waitstatus_to_exitcode(os.wait()[1]))
 
 
+def returning_in_fork(message):
+    if fork := os.fork():
+        note("fork", message.id, "ended with", os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+
+
+async def returning_in_fork_of_loop(message):
+    returning_in_fork(message)
+
+
 async def meddling(message):
     if message.body == "exit":
         asyncio.get_running_loop().call_soon(sys.exit)
@@ -170,6 +179,7 @@ def timed(handler):
 
 
 with_lock = worker(keeping_the_lock)
+fork_in_thread, fork_in_task = map(worker, [returning_in_fork, returning_in_fork_of_loop])
 meddled_with = worker(meddling)
 stuck_thread, stuck_loop, stuck_task = map(timed, [hanging, hanging_in_loop, deaf_to_cancels])
 stuck_with_lock = timed(keeping_the_lock)

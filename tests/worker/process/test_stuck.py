@@ -91,6 +91,13 @@ def test_a_handler_can_end_its_forks_under_run(dsn, client, sigterm_handler):
     assert live(client) == []
 
 
+@pytest.mark.parametrize("name", ["fork_in_thread", "fork_in_task"])
+def test_a_fork_that_returns_from_its_handler_exits(spawn, client, name):
+    client.send_batch("q", [1, 2])
+    worker = spawn(name, "--until-empty")
+    assert (worker.wait(20), worker.output.count("ended with 0"), live(client)) == (0, 2, [])
+
+
 def test_a_worker_runs_without_the_calls_that_only_unix_has(dsn, client):
     program = (
         "import asyncio, concurrent.futures.thread, logging, os, random, sys, threading\n"

@@ -28,10 +28,10 @@ def is_ctrl_c(error: BaseException) -> bool:
     return not raised or last.tb_frame.f_globals.get("__name__") == "asyncio.runners"
 
 
-def end_if_forked(pid: int, error: BaseException) -> None:
-    """A handler's fork that raises, as sys.exit() does, must not go on as a second worker."""
+def end_if_forked(pid: int, error: BaseException | None = None) -> None:
+    """A handler's fork that returns, or raises as sys.exit() does, must not go on as a worker."""
     if os.getpid() != pid:
-        code = (error.code or 0) if isinstance(error, SystemExit) else 1
+        code = (error.code or 0) if isinstance(error, SystemExit) else int(error is not None)
         os._exit(code if isinstance(code, int) else 1)
 
 

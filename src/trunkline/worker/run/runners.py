@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,6 +12,7 @@ from inspect import isawaitable
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
+from weakref import WeakSet
 
 from trunkline.worker.fetch.leases import Leases
 from trunkline.worker.registration import Registration
@@ -22,6 +24,18 @@ from trunkline.worker.run.timeouts import Timeouts
 from trunkline.worker.transaction.blocks import Transactions
 
 _TIME_SLICE = 0.005  # for a task whose handler never awaits anything
+
+_every: WeakSet["Runners"] = WeakSet()
+
+
+def _in_fork() -> None:
+    """Runners look for a fork only when they signal, which saves a system call for each job."""
+    for runners in _every:
+        runners.signal_below = sys.maxsize
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_fork)
 
 
 class Runners(ABC):
@@ -47,6 +61,7 @@ class Runners(ABC):
         self._on_crash = on_crash
         self._closed = False
         self._pid = os.getpid()
+        _every.add(self)
         self._context = contextvars.copy_context()
         self._context.run(in_handler.set, True)
         self._loop = asyncio.get_running_loop()
@@ -148,6 +163,7 @@ class TaskRunners(Runners):
             self.busy_seconds += now - started
             started = now
             if len(waiting) <= self.signal_below:
+                end_if_forked(self._pid)
                 self.signal_below = -1
                 self._on_progress()
             # What one handler did to its task or context must not reach the next.
@@ -224,6 +240,7 @@ class ThreadRunners(Runners):
                     buffer.fail(job, error)
                 self.busy_seconds += perf_counter() - started
                 if len(waiting) <= self.signal_below:
+                    end_if_forked(self._pid)
                     self.signal_below = -1
                     self._tell_loop(self._on_progress)
             self._idle.append(None)
