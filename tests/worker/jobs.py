@@ -166,6 +166,14 @@ async def returning_in_fork_of_loop(message):
 async def meddling(message):
     if message.body == "exit":
         asyncio.get_running_loop().call_soon(sys.exit)
+    elif message.body == "stop the loop and leave a thread":
+        threading.Thread(target=threading.Event().wait, daemon=False).start()
+        asyncio.get_running_loop().stop()
+    elif message.body == "stop the loop and never end":
+        asyncio.get_running_loop().stop()
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
     else:
         for task in asyncio.all_tasks():
             task.cancel()
@@ -180,7 +188,7 @@ def timed(handler):
 
 with_lock = worker(keeping_the_lock)
 fork_in_thread, fork_in_task = map(worker, [returning_in_fork, returning_in_fork_of_loop])
-meddled_with = worker(meddling)
+meddled_with = worker(meddling, grace=0.1)
 stuck_thread, stuck_loop, stuck_task = map(timed, [hanging, hanging_in_loop, deaf_to_cancels])
 stuck_with_lock = timed(keeping_the_lock)
 

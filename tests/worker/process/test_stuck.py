@@ -74,7 +74,15 @@ def test_a_process_whose_run_will_not_end_is_replaced(spawn, new_database, fifo)
             assert "overlap" not in worker.output
 
 
-@pytest.mark.parametrize("how", ["exit", "cancel every task"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "exit",
+        "cancel every task",
+        "stop the loop and leave a thread",
+        "stop the loop and never end",
+    ],
+)
 def test_a_worker_that_a_handler_brings_down_exits_with_an_error(spawn, client, how):
     client.send("q", how)
     assert spawn("meddled_with").wait(20) == 1

@@ -36,7 +36,7 @@ def serve(
             restart = single.restarter() if is_command else None
             app = load()
             stack.enter_context(health_port.serving(health_address, app.health))
-            single.run(single.Stopper(app), until_empty, restart)
+            single.run(single.Stopper(app), until_empty, restart, is_sole=is_command)
             return
         count = checked_count("processes", 1 if processes is None else processes)
         supervisor = Supervisor(load, count, until_empty=until_empty, patient=reload)

@@ -57,7 +57,7 @@ def main(load: Callable[[], Worker], until_empty: bool, supervisor: Connection) 
         stop = single.Stopper(load())
         tell(Status(stop.app.settings.grace, stop.app.health()))
         try:
-            single.run(stop, until_empty)
+            single.run(stop, until_empty, is_sole=True)
         except TRANSIENT as error:
             logger.error("The worker could not start: %r", error)
             sys.exit(1)

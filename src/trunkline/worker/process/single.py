@@ -115,14 +115,20 @@ def _flush() -> None:
     logging.shutdown()
 
 
-def run(stop: Stopper, until_empty: bool, restart: Callable[[], None] | None = None) -> None:
+def run(
+    stop: Stopper, until_empty: bool, restart: Callable[[], None] | None = None, *, is_sole: bool
+) -> None:
+    """`is_sole` says that the process has no other work, and so must end if the worker fails."""
     # psycopg cannot use the default event loop of Windows.
     loop = asyncio.SelectorEventLoop if sys.platform == "win32" else None
     with on_signals(stop), Keeper(stop.app) as keeper, asyncio.Runner(loop_factory=loop) as runner:
         try:
             runner.run(Watchdog(stop, keeper, restart).run(until_empty))
-        except SystemExit as error:
-            if stop.app._run and stop.app._run.started.is_set():  # it may look like a success
+        except BaseException as error:
+            broken_off = stop.app._run is not None and stop.app._run.started.is_set()
+            if is_sole or broken_off:
+                stop()  # starts the timer, in case a handler left a task or thread that never ends
+            if broken_off and isinstance(error, SystemExit):  # it may look like a success
                 raise RuntimeError("A callback on the worker's event loop exited.") from error
             raise
     # A thread of the program's own could keep the interpreter from exiting, so the timer runs on.
