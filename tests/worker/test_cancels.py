@@ -44,6 +44,22 @@ def test_it_reaches_the_handler(app, handler, kind, sql, start, how):
     assert wait_for(lambda: ended) == [True]
 
 
+def test_it_reaches_a_handler_that_blocks_the_loop(app, sql, start):
+    running = []
+
+    @app.handler("q")
+    async def handle(message):
+        running.append(message)
+        wait_for(lambda: message.lease_lost, timeout=30)
+
+    start(app)
+    wait_for(lambda: sql.value(LISTENERS))
+    sql.client.send("q", 1)
+    [message] = wait_for(lambda: running)
+    sql.client.cancel("q", 1)
+    wait_for(lambda: message.lease_lost)
+
+
 def test_a_notification_is_only_a_hint_and_touches_only_the_ids_in_it(app, sql, start):
     running, finish = [], threading.Event()
     app.handler("q", concurrency=2)(lambda message: (running.append(message), finish.wait(30)))

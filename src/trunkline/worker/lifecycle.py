@@ -139,13 +139,15 @@ class Run:
         stack.push_async_callback(self._connections.close)
         listening = AsyncConnections(self._listen_dsn or self._dsn, self._deadlines, timeout)
         stack.push_async_callback(listening.close)
-        leases = Leases(self._dsn, self._deadlines, timeout, self._ledger, self.fail)
+        self._wakeups = Wakeups(self._connections, listening, trusted=bool(self._listen_dsn))
+        leases = Leases(
+            self._dsn, self._deadlines, timeout, self._ledger, self._wakeups.has_unread, self.fail
+        )
         stack.callback(leases.stop)
         transactions = Transactions(self._dsn, self._deadlines, self._settings, leases)
         stack.push_async_callback(transactions.close)
         stack.callback(self._close_consumers)
 
-        self._wakeups = Wakeups(self._connections, listening, trusted=bool(self._listen_dsn))
         self._reports = Reports(
             self._client, lambda: [c.queue for c in self._served()], self._hooks
         )

@@ -25,6 +25,7 @@ ALL_IDS = range(1 << 63)
 
 _SHORTEST_PAUSE = 0.01
 _BLOCKED_AFTER = 1.0  # seconds in which the event loop has run nothing of ours
+_UNREAD_EVERY = 0.3  # seconds between checks for cancels that the event loop cannot read
 _VOID_RECEIPT = -1
 
 
@@ -60,11 +61,15 @@ class Leases:
         deadlines: Deadlines,
         timeout: float,
         ledger: Ledger | None,
+        has_unread: Callable[[], bool],
         on_crash: Callable[[BaseException], None],
     ) -> None:
+        """`has_unread` says whether a notification waits for the event loop."""
         self.holders: list[Holder] = []
         self._timeout = timeout
         self._ledger = ledger
+        self._has_unread = has_unread
+        self._unread_at = 0.0
         self._on_crash = on_crash
         self._client = Client(dsn)
         self._client._driver = self._connections = Connections(dsn, deadlines, timeout)
@@ -151,7 +156,12 @@ class Leases:
         if (pinged_at := self._pinged_at) is None:
             self._pinged_at = monotonic()
             self._loop.call_soon_threadsafe(setattr, self, "_pinged_at", None)
-        elif monotonic() - pinged_at >= _BLOCKED_AFTER:
+            return
+        if monotonic() - max(pinged_at, self._unread_at) >= _UNREAD_EVERY and self._has_unread():
+            self._unread_at = monotonic()
+            for holder in self.holders.copy():  # it may be a cancel
+                self.check(holder)
+        if monotonic() - pinged_at >= _BLOCKED_AFTER:
             self._be_brief(min((b.seconds for b in self._held.copy().values()), default=0))
             for holder in self.holders.copy():
                 holder.on_blocked(self._connections)

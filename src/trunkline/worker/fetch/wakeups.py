@@ -2,12 +2,16 @@
 
 import asyncio
 import re
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
+
+import psycopg
 
 from trunkline.client import calls
 from trunkline.client.drivers.poolers import can_listen
+from trunkline.client.drivers.psycopg_common import is_alive
 from trunkline.worker.connections import AsyncConnections, run_script
 from trunkline.worker.fetch.consumer import Consumer
 from trunkline.worker.recovery import REFUSED, TRANSIENT, Backoff
@@ -54,6 +58,7 @@ class Wakeups:
         self._driver = driver
         self._listening = listening
         self._trusted = trusted
+        self._listener: psycopg.AsyncConnection[Any] | None = None
         self._waits: dict[Consumer, _Wait] = {}
         self._by_queue: dict[str, Consumer] = {}
         self.settled = asyncio.Event()  # it listens, or has found that it cannot
@@ -94,6 +99,7 @@ class Wakeups:
                     if not (self._trusted or await can_listen(session.connection)):
                         break
                     await run_script(self._listening, session.connection, _LISTEN)
+                    self._listener = session.connection
                     backoff.reset()
                     for consumer in self._waits:  # what happened before now went unheard
                         consumer.wake()
@@ -113,6 +119,12 @@ class Wakeups:
         self.settled.set()
         await self._listening.close()
         await asyncio.Event().wait()
+
+    def has_unread(self) -> bool:
+        """Whether something has come that the event loop has yet to read. Any thread may ask."""
+        with suppress(psycopg.OperationalError, OSError):  # it has just been closed
+            return self._listener is not None and not is_alive(self._listener)
+        return False
 
     def _hear(self, channel: str, payload: str) -> None:
         if channel != _CANCELS:
