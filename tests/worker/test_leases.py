@@ -1,7 +1,9 @@
 """A lease lasts as long as its handler, and no longer than its process."""
 
+import asyncio
 import signal
 import threading
+import time
 
 import pytest
 
@@ -50,6 +52,24 @@ def test_a_frozen_workers_late_ack_is_refused(spawn, client):
     worker.wait_for("lost its lease")
     assert live(client) == [(1, "leased", 2)]
     client.ack(taken)
+
+
+def test_answers_that_were_kept_waiting_past_their_lease_are_not_run(app, client):
+    """As when a handler keeps the interpreter's lock while two fetches are under way."""
+    ran = []
+    app.handler("q")(ran.append)
+    client.send_batch("q", [1, 2])
+    answers = client.receive("q", 2, lease=3600)
+    client.pause("q")
+
+    async def deliver():
+        async with app:
+            for message in answers:
+                app._run.consumers[0].holdings.accept([message], 60, time.monotonic() - 61, False)
+            await until(lambda: all(state != "leased" for _, state, _ in live(client)))
+
+    asyncio.run(deliver())
+    assert (ran, [attempt for *_, attempt in live(client)]) == ([], [0, 0])
 
 
 def test_a_handler_that_loses_its_lease_is_cancelled_or_told(app, handler, kind, client, start):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -58,7 +59,7 @@ class Holdings:
         self._sizes: dict[Message[Any], int] = {}  # of those that are not small
         self._bytes = 0
         self._keys = Keys()
-        self._came_late = False
+        self._late_at = inf  # when the last answer came, if it was too late to use
         self._leases = services.leases
         self._storable = services.driver.storable
         self._on_change = on_change
@@ -91,9 +92,10 @@ class Holdings:
         self.prefetch.observe_bodies(self._remember(messages))
         self._leases.hold(messages, lease, asked_at, self)
         # An answer that a handler kept waiting past the lease may be another worker's by now. If
-        # the next is late too, the database is slow, and giving them back would run nothing.
-        self._came_late = monotonic() - asked_at > lease and not self._came_late
-        if self._came_late:
+        # a call made after that is late too, the database is slow, and giving back runs nothing.
+        late = monotonic() - asked_at > lease and asked_at < self._late_at
+        self._late_at = monotonic() if late else inf
+        if late:
             self.buffer.failed.extend(_released(messages))
             self._on_change()
             return
