@@ -1,8 +1,10 @@
 """Handlers that keep the interpreter's lock, that will not end, or that fork."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,27 @@ def test_a_handler_that_keeps_the_interpreters_lock_keeps_its_lease(spawn, clien
         fifo.open("w").close()
     wait_until_empty(client)
     assert (worker.output.count("started"), client.dead_letters("q")) == (1, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_keeper_is_replaced_if_it_is_killed_and_ends_with_its_worker(spawn):
+    worker = spawn("with_lock")
+
+    def running(parent=None):
+        found = set()
+        for file in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                state, its_parent, *_ = file.read_bytes().rpartition(b") ")[2].split()
+                if state != b"Z" and parent in (None, int(its_parent)):
+                    found.add(int(file.parent.name))
+        return found
+
+    worker.wait_for("Handling")
+    [first] = running(worker.pid)
+    os.kill(first, signal.SIGKILL)
+    [second] = wait_for(lambda: running(worker.pid) - {first})
+    worker.kill()
+    wait_for(lambda: second not in running())
 
 
 def test_a_process_whose_run_will_not_end_is_replaced(spawn, new_database, fifo):

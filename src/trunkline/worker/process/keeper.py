@@ -52,44 +52,60 @@ class Keeper:
 
     def __init__(self, app: Worker) -> None:
         self._app = app
+        self._file: IO[bytes] | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         with suppress(KeyError, ValueError, ChildProcessError):
             os.waitpid(int(os.environ.pop(_TO_REAP)), 0)
         if os.name == "posix" and not getattr(sys, "frozen", False):
-            try:
-                self._start()
-            except OSError as error:
-                logger.warning("Could not start the process that keeps leases: %r", error)
+            self._start()
         return self
 
     def _start(self) -> None:
-        with _shared_file() as file:
-            file.truncate(SIZE)
-            self._app._ledger = Ledger(file.fileno())
-            self._app._ledger.beat("process")
+        try:
+            if self._file is None:
+                self._file = _shared_file()
+                self._file.truncate(SIZE)
+                self._app._ledger = Ledger(self._file.fileno())
+                self._app._ledger.beat("process")
+            descriptor = self._file.fileno()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, str(os.getpid()), str(file.fileno())],
+                [sys.executable, "-P", "-c", _PROGRAM, str(os.getpid()), str(descriptor)],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
-                pass_fds=[file.fileno()],
+                pass_fds=[descriptor],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 start_new_session=True,
             )
+        except OSError as error:
+            logger.warning("Could not start the process that keeps leases: %r", error)
+            return
         Keeper.to_reap = {_TO_REAP: str(self._process.pid)}
         self._tell(self._app.dsn)
 
     def __exit__(self, *_: object) -> None:
         self._app._ledger = None
-        if self._process:
-            with self._process:
-                self._process.kill()
+        self._end()
+        if self._file:
+            self._file.close()
+
+    def _end(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with process:
+                process.kill()
 
     def beat(self) -> None:
+        """Show that this process runs, and replace a keeper that was killed."""
         if ledger := self._app._ledger:
             ledger.beat("process")
+        if self._process and (code := self._process.poll()) is not None:
+            logger.warning("The process that keeps leases ended with code %d.", code)
+            self._end()
+            if code < 0:  # one that failed by itself would fail again
+                self._start()
 
     def settle_afterwards(self, consumers: list[Consumer]) -> None:
         self._tell({each.queue: each.holdings.last_words() for each in consumers})
