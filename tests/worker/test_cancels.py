@@ -101,6 +101,25 @@ def test_a_thread_that_goes_on_after_a_cancel_still_counts(app, client, start, b
     assert [message.id for message in started] == [1, 2]
 
 
+def test_a_thread_keeps_its_key_while_its_queue_is_dropped_and_made_again(app, client, start):
+    started, finish = [], threading.Event()
+    app.handler("q", concurrency=4)(lambda message: (started.append(message.body), finish.wait(30)))
+    client.send_batch("q", ["first", "dropped"], key="k")
+    start(app)
+    wait_for(lambda: started)
+    client.cancel("q", 1)
+    wait_for(lambda: live(client) == [(2, "leased", 1)])
+    client.drop_queue("q")
+    wait_for(lambda: not app.health())
+    client.create_queue("q")
+    client.send("q", "same key", key="k")
+    client.send("q", "no key")
+    wait_for(lambda: "no key" in started)
+    assert started == ["first", "no key"]
+    finish.set()
+    wait_until_empty(client)
+
+
 @pytest.mark.parametrize("notifies", [True, False])
 def test_a_proxy_is_judged_by_whether_notifications_arrive(dsn, sql, start, caplog, notifies):
     running = []

@@ -39,7 +39,10 @@ class Keys:
         return freed
 
     def give_up(self) -> list[Message[Any]]:
-        """Returns all that wait."""
+        """Returns all that wait. Those that they waited for still hold their keys."""
         waiting = list(self._behind.values())
+        for ahead in self._behind.keys() - waiting:
+            assert ahead.key is not None
+            self.newest[ahead.key] = ahead
         self._behind.clear()
         return waiting
