@@ -68,6 +68,7 @@ class Run:
         self._isolation = Isolation()
         self._name = calls.process_name()
         self._working: Tasks = []  # these get the grace time
+        self._spawned = 0  # how many of the consumers have a task
         self._reporting = False
         self._failure: BaseException | None = None
 
@@ -188,7 +189,8 @@ class Run:
             self._add_consumers()
         except Exception as error:
             self.fail(error)
-        if added := self.consumers[len(self._working) - self._reporting :]:
+        if added := self.consumers[self._spawned :]:
+            self._spawned = len(self.consumers)
             logger.info("Handling %s", ", ".join(repr(consumer.queue) for consumer in added))
             self._working += [self._spawn(consumer.run()) for consumer in added]
         if self._hooks.dead_letter and not self._reporting:
