@@ -195,6 +195,7 @@ def test_it_waits_for_no_open_consumer(sql, connect):
     assert connect().begin().client.receive("q") == []
     assert upkeep(sql.begin())["expired messages"].done == 0
 
+
 def test_locked_expired_messages_do_not_keep_others_from_expiring(sql, connect):
     sent = sql.client.send_batch("q", range(3), ttl=0)
     connect().begin().client.cancel_batch("q", sent[:2])

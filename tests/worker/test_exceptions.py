@@ -167,6 +167,37 @@ def test_runners_that_are_cancelled_before_they_start_lose_no_slot(app, client, 
     assert (live(client), client.dead_letters("q")) == ([], [])
 
 
+def test_a_cancel_that_one_handler_left_behind_spends_no_other_attempt(app, client, drain):
+    tasks, done = [], []
+
+    @app.handler("q", concurrency=1)
+    async def handle(message):
+        if tasks:
+            tasks[-1].cancel()  # as a timer that the last handler set would
+        tasks.append(asyncio.current_task())
+        await asyncio.sleep(0)
+        done.append((message.body, message.attempt))
+
+    client.send_batch("q", range(200))
+    drain()
+    assert sorted(done) == [(body, 1) for body in range(200)]
+    assert len(tasks) > 200
+
+
+def test_a_handler_that_cancels_itself_spends_its_attempt(app, client, drain):
+    client.configure_queue("q", max_attempts=3, backoff=0)
+
+    @app.handler("q", concurrency=1)
+    async def handle(message):
+        if message.body == 150:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
+
+    client.send_batch("q", range(200))
+    drain()
+    assert [letter.body for letter in client.dead_letters("q")] == [150]
+
+
 @pytest.mark.parametrize("victim", ["Consumer.run", "Wakeups.listen", "Run._beat"])
 def test_a_worker_whose_own_task_is_cancelled_ends_with_an_error(app, client, start, victim):
     @app.handler("q")

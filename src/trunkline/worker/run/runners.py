@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from abc import ABC, abstractmethod
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable
 from inspect import isawaitable
@@ -106,6 +107,7 @@ class TaskRunners(Runners):
         self._running: dict[asyncio.Task[Any], Any] = {}  # each task's job, or None
         self._interrupted: set[asyncio.Task[Any]] = set()
         self._starting: set[asyncio.Task[Any]] = set()
+        self._reusing = True  # until a cancel comes that an earlier job may have arranged
 
     def start_waiting(self) -> None:
         # Each new task starts up to two more, so a handler that never awaits gets few.
@@ -145,6 +147,7 @@ class TaskRunners(Runners):
         clean = contextvars.copy_context()
         started = yielded = perf_counter()
         job = buffer.next()
+        reused = False
         self.start_waiting()
         while job is not None:
             running[task] = job
@@ -154,7 +157,11 @@ class TaskRunners(Runners):
                 end_if_forked(self._pid, error)
                 if is_ctrl_c(error) or (self._closed and type(error) is GeneratorExit):
                     raise
-                if task in self._interrupted and type(error) is not HandlerTimeout:
+                ours = task in self._interrupted and type(error) is not HandlerTimeout
+                stray = reused and type(error) is CancelledError and task.cancelling() and not ours
+                if stray:  # It runs again in a task of its own, where a cancel is its own doing.
+                    self._reusing = False
+                if ours or stray:
                     await wait_for_abandoned(buffer.messages_of(job))
                     buffer.release(job)
                 else:
@@ -167,8 +174,9 @@ class TaskRunners(Runners):
                 self.signal_below = -1
                 self._on_progress()
             # What one handler did to its task or context must not reach the next.
-            if task.cancelling() or contextvars.copy_context() != clean:
+            if task.cancelling() or contextvars.copy_context() != clean or not self._reusing:
                 break
+            reused = True
             if now - yielded > _TIME_SLICE and waiting:
                 running[task] = None
                 await asyncio.sleep(0)
