@@ -46,6 +46,18 @@ def test_an_installation_keeps_all_that_it_holds(empty_dsn):
         assert sql.column("select message from mq.queue") == [7]
 
 
+def test_an_unlogged_queue_that_a_crash_emptied_reuses_no_id_and_frees_its_keys(empty_dsn):
+    schema.install(empty_dsn)
+    with Sql(empty_dsn) as sql:
+        sql.client.create_queue("fast", storage="unlogged")
+        lost = sql.client.send("fast", 1, dedupe="d")
+        sql.run("""truncate trunkline.message_1, trunkline.canary;
+                   select setval(ids, 1, false) from trunkline.queue""")
+        schema.install(empty_dsn, citus=True)
+        assert sql.client.send("fast", 2, dedupe="d") > lost
+        assert [message.body for message in sql.client.receive("fast")] == [2]
+
+
 def test_installing_again_keeps_it_distributed_beside_an_open_sender(dsn, sql, connect):
     sender = connect().begin()
     sender.client.send("q", 1)
