@@ -57,6 +57,7 @@ SKIPPED = {
     "it rewrites the watermark, or steps through it, on the coordinator": [
         r"the_watermark_is_only_a_cache\[restored",
         "may_end_at_any_point_of_a_rise",
+        "receives_what_it_holds_in_a_savepoint",
     ],
     "`for update` locks nothing in a facade's view": ["test_claims_written_by_hand"],
     "it takes Citus's own warning for a leak": ["test_a_callers_own_function_sees_no_other_rows"],
