@@ -112,7 +112,7 @@ def test_the_printed_sql_runs_in_psql_twice(server, empty_dsn):
 
 
 def test_another_version_is_refused_and_left_alone(dsn, sql):
-    newer = schema.SCHEMA_VERSION + 1
+    newer = schema.SCHEMA_VERSION + 2  # The next one still serves this package.
     sql.run("update trunkline.installation set schema_version = %s", newer)
     sql.run("drop function trunkline.pop")
     before = sql.column(CATALOG)

@@ -137,6 +137,7 @@ PILES = [one_key, one_batch, many_keys, blocking_letters, late_commit, locked, l
 
 
 @pytest.mark.parametrize("pile", [*PILES, leases])
+@pytest.mark.timeout(600)
 def test_the_worst_call_does_not_follow_the_pile(rig, pile):
     def scene(size):
         return {

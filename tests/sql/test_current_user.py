@@ -22,18 +22,18 @@ READS = [
 @pytest.fixture(scope="module")
 def roles(server):
     with psycopg.connect(server.dsn, autocommit=True) as admin:
-        admin.execute("create role visitor login password 'app-secret'")
+        admin.execute("create role stranger login password 'app-secret'")
 
 
 @pytest.fixture
-def visitor(roles, dsn, sql):
+def stranger(roles, dsn, sql):
     """A role with no rights on any queue, and a schema of its own. The owner may act as it."""
     schema.install(dsn, pgmq=True, mq=True)
     sql.run("""
         select pgmq.create('q'), pgmq.send('q', '"secret"'), mq.enqueue('"secret"');
-        create schema own; grant all on schema own to visitor
+        create schema own; grant all on schema own to stranger
     """)
-    with Sql(dsn.replace("//app:", "//visitor:")) as connection:
+    with Sql(dsn.replace("//app:", "//stranger:")) as connection:
         yield connection
 
 
@@ -44,26 +44,26 @@ def admin(admin_dsn):
 
 
 @pytest.mark.parametrize("read", READS)
-def test_an_administrators_refresh_lends_no_rights(visitor, admin, read):
-    visitor.run(f"create materialized view own.loot as {read} with no data")
-    with refused(DENIED, '"visitor" has no'):
+def test_an_administrators_refresh_lends_no_rights(stranger, admin, read):
+    stranger.run(f"create materialized view own.loot as {read} with no data")
+    with refused(DENIED, '"stranger" has no'):
         admin.run("refresh materialized view own.loot")
 
 
 @pytest.mark.parametrize("command", ["analyze own.bait", "reindex table own.bait"])
-def test_an_administrators_maintenance_lends_no_rights(visitor, admin, command):
-    visitor.run("""
+def test_an_administrators_maintenance_lends_no_rights(stranger, admin, command):
+    stranger.run("""
         create table own.bait as select 1 as n;
         create function own.look(integer) returns text language plpgsql immutable as $$
         begin
-            if session_user <> 'visitor' then
+            if session_user <> 'stranger' then
                 return (select min(body::text) from trunkline.peek('q'));
             end if;
             return null;
         end $$;
         create index on own.bait (own.look(n))
     """)
-    with refused(DENIED, '"visitor" has no'):
+    with refused(DENIED, '"stranger" has no'):
         admin.run(command)
 
 
@@ -76,36 +76,36 @@ def test_an_administrators_maintenance_lends_no_rights(visitor, admin, command):
         "insert into pgmq.q_q (vt, message) values (now(), to_jsonb(new.n))",
     ],
 )
-def test_a_definer_trigger_sends_with_its_owners_rights(sql, visitor, send):
+def test_a_definer_trigger_sends_with_its_owners_rights(sql, stranger, send):
     sql.client.bind("q", "signed.*")
     sql.run(f"""
         create table own.signups (n integer);
-        grant insert on own.signups to visitor;
+        grant insert on own.signups to stranger;
         create function own.announce() returns trigger language plpgsql security definer
         as $$ begin {send}; return new; end $$;
         create trigger announce after insert on own.signups
         for each row execute function own.announce()
     """)
-    visitor.run("insert into own.signups values (7)")
+    stranger.run("insert into own.signups values (7)")
     assert [message.body for message in sql.client.peek("q")] == ["secret", 7]
     with refused(DENIED):
-        visitor.run("select trunkline.send('q', '8')")
+        stranger.run("select trunkline.send('q', '8')")
 
 
 @pytest.mark.parametrize("read", READS)
-def test_a_definer_function_has_only_its_owners_rights(sql, visitor, read):
-    visitor.run(f"""
+def test_a_definer_function_has_only_its_owners_rights(sql, stranger, read):
+    stranger.run(f"""
         create function own.look() returns setof text language sql security definer as $${read}$$
     """)
-    with refused(DENIED, '"visitor" has no'):
+    with refused(DENIED, '"stranger" has no'):
         sql.run("select own.look()")
 
 
-def test_a_cached_plan_follows_the_role(admin, visitor):
+def test_a_cached_plan_follows_the_role(admin, stranger):
     admin.run("set plan_cache_mode = force_generic_plan")
     admin.run("prepare look as select from trunkline.peek('q')")
     assert admin.rows("execute look")
-    admin.run("set role visitor")
+    admin.run("set role stranger")
     with refused(DENIED):
         admin.run("execute look")
 
@@ -124,17 +124,17 @@ OWNERS = "array['app'::regrole::bigint, (trunkline._caller())[2], (trunkline._ca
         "null",
     ],
 )
-def test_proof_of_another_role_cannot_be_made(visitor, forged):
+def test_proof_of_another_role_cannot_be_made(stranger, forged):
     with refused("23514", "is_current_user"):
-        visitor.run(f"select trunkline.peek('q', caller => {forged})")
+        stranger.run(f"select trunkline.peek('q', caller => {forged})")
 
 
-def test_proof_cannot_be_made_by_changing_a_columns_type(visitor):
-    version = visitor.connection.info.server_version
+def test_proof_cannot_be_made_by_changing_a_columns_type(stranger):
+    version = stranger.connection.info.server_version
     if version < {14: 140025, 15: 150020, 16: 160016, 17: 170012}.get(version // 10000, 180007):
         pytest.skip("this server has CVE-2026-6460")
     with refused("22P07"):
-        visitor.run(f"""
+        stranger.run(f"""
             create table own.box (proof bigint[]);
             do $$ declare kept own.box[] := array[row({OWNERS})::own.box]; begin
                 alter table own.box alter proof type trunkline.caller;
@@ -143,47 +143,47 @@ def test_proof_cannot_be_made_by_changing_a_columns_type(visitor):
         """)
 
 
-def test_a_missing_proof_gives_no_rights(visitor):
+def test_a_missing_proof_gives_no_rights(stranger):
     with refused(DENIED, "not from this statement"):
-        visitor.run("select trunkline.drop_queue('q', (select trunkline._caller() where false))")
+        stranger.run("select trunkline.drop_queue('q', (select trunkline._caller() where false))")
 
 
-def test_proof_that_was_left_in_a_table_is_worthless(sql, visitor):
+def test_proof_that_was_left_in_a_table_is_worthless(sql, stranger):
     sql.run("create table own.left_over as select trunkline._caller() as proof")
-    sql.run("grant all on own.left_over to visitor")
-    for anyone in (visitor, sql):
+    sql.run("grant all on own.left_over to stranger")
+    for anyone in (stranger, sql):
         with refused(DENIED, "not from this statement"):
             anyone.run("select trunkline.peek('q', caller => proof) from own.left_over")
     with refused("23514", "is_current_user"):
-        visitor.run("update own.left_over set proof[2:3] = (trunkline._caller())[2:3]")
+        stranger.run("update own.left_over set proof[2:3] = (trunkline._caller())[2:3]")
 
 
 @pytest.mark.parametrize("view", ["pgmq.q_q", "pgmq.a_q", "mq.queue", "pgmq.meta"])
-def test_a_readers_search_path_does_not_change_a_views_check(sql, visitor, view):
+def test_a_readers_search_path_does_not_change_a_views_check(sql, stranger, view):
     sql.client.send("q", "archived")
     sql.run("select pgmq.archive('q', 2)")
-    visitor.run("""
+    stranger.run("""
         create function own.has_sequence_privilege(regclass, text) returns boolean return true;
         create function own.has_sequence_privilege(oid, regclass, text) returns boolean return true;
         set search_path = own, pg_catalog
     """)
     if view == "pgmq.meta":
-        assert visitor.rows(f"table {view}") == []
+        assert stranger.rows(f"table {view}") == []
     else:
         with refused(DENIED):
-            visitor.run(f"table {view}")
+            stranger.run(f"table {view}")
 
 
-def test_the_views_helpers_rewrite_no_queue_that_has_no_view(sql, visitor):
+def test_the_views_helpers_rewrite_no_queue_that_has_no_view(sql, stranger):
     sql.client.create_queue("plain")
-    sql.client.grant("plain", "visitor", "consume")
+    sql.client.grant("plain", "stranger", "consume")
     with refused("P0001", "does not exist"):
-        visitor.run(
+        stranger.run(
             "select pgmq._write_message('plain', 'UPDATE', null, null, trunkline._caller())"
         )
 
 
-def test_every_function_that_has_a_caller_passes_it_on(sql, visitor):
+def test_every_function_that_has_a_caller_passes_it_on(sql, stranger):
     """Left out, the argument's default would stand for the owner, who may do everything."""
     functions = sql.rows("""
         select pronamespace::regnamespace || '.' || proname as name, prosrc as source,
@@ -219,8 +219,8 @@ def test_a_role_installs_into_empty_schemas_that_were_made_for_it(roles, empty_d
     name = empty_dsn.rpartition("/")[2]
     with Sql(f"{server.dsn.rpartition('/')[0]}/{name}") as admin:
         for made in ("trunkline", "pgmq", "mq"):
-            admin.run(f"create schema {made} authorization visitor")
-    own = empty_dsn.replace("//app:", "//visitor:")
+            admin.run(f"create schema {made} authorization stranger")
+    own = empty_dsn.replace("//app:", "//stranger:")
     schema.install(own, pgmq=True, mq=True)
     with Sql(own) as sql:
         assert sql.value("select mq.enqueue('1')") == 1
